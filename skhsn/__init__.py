@@ -1,0 +1,7 @@
+"""scikit-learn estimators for hybrid quantum-classical stochastic networks."""
+
+from skhsn.ising import TransverseIsing
+
+__version__ = "0.1.0"
+
+__all__ = ["TransverseIsing"]

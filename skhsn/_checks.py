@@ -1,0 +1,39 @@
+"""Parameter checks whose errors name the parameter."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+Seed = int | np.random.RandomState | np.random.Generator | None
+
+
+def check_count(value: Any, name: str, low: int = 1, high: int | None = None) -> int:
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not a bool.")
+    return int(check_scalar(value, name, Integral, min_val=low, max_val=high))
+
+
+def check_number(value: Any, name: str, positive: bool = False) -> float:
+    """A finite number that is at least zero, or above zero if `positive`."""
+    check_scalar(value, name, Real, min_val=0, include_boundaries="neither" if positive else "left")
+    if not np.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}.")
+    return float(value)
+
+
+def check_option(value: Any, name: str, options: Collection[Any]) -> Any:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def make_rng(random_state: Seed) -> np.random.Generator:
+    """A generator from scikit-learn's `random_state`; None leaves NumPy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    if random_state is not None and not isinstance(random_state, np.random.Generator):
+        check_count(random_state, "random_state", low=0)
+    return np.random.default_rng(random_state)
