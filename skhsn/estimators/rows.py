@@ -1,0 +1,52 @@
+"""Merge repeated rows, and split their counts between training and validation."""
+
+import numpy as np
+
+# NumPy's multivariate hypergeometric draw takes fewer than 1e9 items in all.
+_MAX_ITEMS = 5e8
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, in an order set by their content alone, and each row's index among them.
+
+    All NaNs count as one value, and so do 0.0 and -0.0.
+    """
+    if rows.dtype.kind == "f":
+        rows = rows + 0.0
+        rows[np.isnan(rows)] = np.nan
+    _, first, inverse = np.unique(_sort_keys(rows), return_index=True, return_inverse=True)
+    return np.ascontiguousarray(rows[first]), inverse
+
+
+def merge_rows(rows: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, ordered as by `distinct_rows`, and the summed weight of each."""
+    distinct, inverse = distinct_rows(rows)
+    return distinct, np.bincount(inverse, weight)
+
+
+def split_weight(
+    weight: np.ndarray, fraction: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Training and validation weights, as if the rows were split at random before merging.
+
+    A weight counts as the nearest whole number of equal items, at least one. Validation gets
+    `fraction` of the items, which may round to none; training always keeps one.
+    """
+    item_size = max(1.0, np.sum(weight / _MAX_ITEMS))
+    n_items = np.maximum(np.rint(weight / item_size), 1).astype(np.int64)
+    total = int(n_items.sum())
+    held_out = rng.multivariate_hypergeometric(n_items, min(round(fraction * total), total - 1))
+    item_weight = weight / n_items
+    return (n_items - held_out) * item_weight, held_out * item_weight
+
+
+def _sort_keys(rows: np.ndarray) -> np.ndarray:
+    """One sortable scalar per row, equal where the rows' bytes are."""
+    if rows.dtype == np.int8 and rows.min(initial=0) >= -1 and rows.max(initial=0) <= 1:
+        # Spins take two bits each, so that up to 32 of them sort as one integer.
+        rows = np.hstack([np.packbits(rows > 0, axis=1), np.packbits(rows < 0, axis=1)])
+    data = np.ascontiguousarray(rows).view(np.uint8)
+    n_bytes = data.shape[1]
+    if n_bytes <= 8:
+        return np.pad(data, ((0, 0), (0, 8 - n_bytes))).view("<u8").ravel()
+    return data.view(f"V{n_bytes}").ravel()
