@@ -1,0 +1,1 @@
+from skhsn.samplers.annealer import AnnealerSampler

@@ -1,0 +1,128 @@
+"""The settings of an annealer, and the choice of a context for them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skhsn._checks import check_count, check_number, check_option
+from skhsn._storage import public
+from skhsn.samplers.annealer.storage import HoldsAnnealer, innermost
+from skhsn.samplers.base import Context
+
+# Ours to set: another value would change the distribution that is sampled, or the cost unseen.
+_RESERVED_PARAMS = {
+    "answer_mode",
+    "auto_scale",
+    "beta",
+    "beta_range",
+    "beta_schedule",
+    "beta_schedule_type",
+    "initial_states",
+    "num_reads",
+    "num_sweeps",
+    "proposal_acceptance_criteria",
+    "seed",
+}
+
+
+@public("skhsn.samplers")
+class AnnealerSampler(HoldsAnnealer):
+    """Sample the Trotter model on an annealer: neal, a D-Wave QPU, or any dimod sampler.
+
+    A machine of n qubits and T slices becomes a classical Ising model of n T spins, and many such
+    models share each call. neal is run as a Gibbs sampler at inverse temperature 1. Any other
+    annealer's temperature is measured from its reads, and the models are scaled to match.
+
+    Parameters
+    ----------
+    annealer : {"neal", "dwave", "dwave:<solver name>"} or dimod sampler, default="neal"
+        ``"dwave"`` connects to the QPU that Ocean's configuration selects, once per fit. A sampler
+        object is shared between clones and is never closed. Composites around a QPU are bypassed,
+        since they rescale problems and repair chains. A pickle replaces a live QPU sampler by
+        ``"dwave:<solver name>"``, so it holds no token.
+    n_reads : int or None, default=None
+        Reads per Hamiltonian. None is 1000, or in training 2 with neal and 8 otherwise.
+    n_sweeps : int or None, default=None
+        neal's sweeps per read. None is 160, or 16 in training. Other annealers ignore it.
+    polish : bool, default=True
+        Also flip whole world-lines by exact heat-bath moves, which an annealer cannot do once the
+        lines have frozen. With False the annealer's reads are used as they are, and are biased
+        when gamma is small.
+    chain_strength : float, default=4.0
+        The coupling within a chain of physical qubits, in units of kT, up to the solver's range.
+        Reads with a broken chain are dropped. Weaker chains break more; stronger ones freeze early.
+    annealer_params : dict or None, default=None
+        Further keywords for the annealer's ``sample``, such as ``{"annealing_time": 100}``.
+    timeout : float, default=600
+        Seconds to wait for a remote job before cancelling it and raising ``TimeoutError``.
+    max_qpu_seconds : float or None, default=60
+        QPU access time allowed per fit, or per call of `moments` or `sample`; None is no limit.
+        Jobs that would pass it are not sent: a fit ends with its best weights and a warning, and
+        a direct call raises `BudgetExhausted`.
+
+    Examples
+    --------
+    >>> from skhsn import TransverseIsing
+    >>> from skhsn.samplers import AnnealerSampler
+    >>> ising = TransverseIsing([0.5, 0.0], [[0, 1], [1, 0]], gamma=1.0, n_slices=5)
+    >>> moments = AnnealerSampler("neal", n_reads=4000).moments(ising, random_state=0)
+    >>> moments.z.round(1)
+    array([0.3, 0.2])
+    """
+
+    def __init__(
+        self,
+        annealer: Any = "neal",
+        n_reads: int | None = None,
+        *,
+        n_sweeps: int | None = None,
+        polish: bool = True,
+        chain_strength: float = 4.0,
+        annealer_params: Mapping[str, Any] | None = None,
+        timeout: float = 600,
+        max_qpu_seconds: float | None = 60,
+    ) -> None:
+        self.annealer = annealer
+        self.n_reads = n_reads
+        self.n_sweeps = n_sweeps
+        self.polish = polish
+        self.chain_strength = chain_strength
+        self.annealer_params = annealer_params
+        self.timeout = timeout
+        self.max_qpu_seconds = max_qpu_seconds
+
+    def open(self, rng: np.random.Generator, *, training: bool) -> Context:
+        """Check the settings, connect if the annealer is ``"dwave"``, and return a context."""
+        # Ocean takes a second to import, so only those who use it wait.
+        from dwave.samplers import SimulatedAnnealingSampler  # what `neal` is an alias of
+
+        from skhsn.samplers.annealer.simulated import SimulatedContext, takes_schedule
+
+        self._check_settings()
+        annealer, params = self.annealer, dict(self.annealer_params or {})
+        if annealer == "neal":
+            annealer = SimulatedAnnealingSampler()
+        n_reads = self.n_reads or (2 if training else 1000)
+        n_sweeps = self.n_sweeps or (16 if training else 160)
+        return SimulatedContext(annealer, params, rng, n_reads, n_sweeps, self.polish)
+
+    def _check_settings(self) -> None:
+        expected = 'annealer must be "neal", "dwave", "dwave:<solver name>" or a dimod sampler'
+        if isinstance(self.annealer, str):
+            if self.annealer != "neal" and self.annealer.partition(":")[0] != "dwave":
+                raise ValueError(f"{expected}; got {self.annealer!r}.")
+        elif not isinstance(getattr(self.annealer, "parameters", None), Mapping):
+            raise TypeError(f"{expected} instance; got {type(self.annealer).__name__}.")
+        for name in ("n_reads", "n_sweeps"):
+            if getattr(self, name) is not None:
+                check_count(getattr(self, name), name)
+        check_option(self.polish, "polish", (True, False))
+        check_number(self.chain_strength, "chain_strength", positive=True)
+        check_number(self.timeout, "timeout", positive=True)
+        if self.max_qpu_seconds not in (None, np.inf):
+            check_number(self.max_qpu_seconds, "max_qpu_seconds")
+        if not isinstance(self.annealer_params, Mapping | None):
+            raise TypeError("annealer_params must be a dict or None.")
+        if reserved := sorted(_RESERVED_PARAMS.intersection(self.annealer_params or ())):
+            raise ValueError(f"annealer_params may not hold {reserved}: AnnealerSampler sets them.")

@@ -1,0 +1,93 @@
+"""neal as a sampler at inverse temperature 1. Left to its defaults, it is an optimiser."""
+
+from typing import Any
+
+import dimod
+import numpy as np
+
+from skhsn.ising import IsingBatch, Problems
+from skhsn.samplers.annealer.context import AnnealerContext
+from skhsn.samplers.annealer.lattice import SpinModels
+from skhsn.samplers.annealer.paths import flip_lines
+
+# A call to neal costs as much as tens of sweeps, so flips come between long runs of them.
+_SWEEPS_PER_CALL = 16
+_FLIPS_PER_CALL = np.ones(4)
+# neal's first random numbers are nearly zero. Idle spins at the front use them up.
+_IDLE_SPINS = 16
+
+
+def takes_schedule(annealer: Any) -> bool:
+    """Whether this is neal, or passes its parameters on to neal."""
+    needed = {"beta_schedule", "initial_states", "proposal_acceptance_criteria"}
+    return needed <= set(annealer.parameters)
+
+
+class SimulatedContext(AnnealerContext):
+    """Runs all problems of a batch as one disconnected model, a Gibbs chain per read."""
+
+    def __init__(
+        self,
+        annealer: Any,
+        annealer_params: dict[str, Any],
+        rng: np.random.Generator,
+        n_reads: int,
+        n_sweeps: int,
+        polish: bool,
+    ) -> None:
+        super().__init__(n_reads)
+        self.annealer, self.annealer_params, self.rng = annealer, annealer_params, rng
+        self.n_sweeps, self.polish = n_sweeps, polish
+
+    def read(
+        self, ising: IsingBatch, problems: Problems, n_reads: int, allow_fewer: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        models = SpinModels.of(ising, problems)
+        model, free = _joined(models), models.clamp == 0
+        clamp = problems.clamp[:, None]
+        signs = 2 * self.rng.integers(2, size=(len(clamp), n_reads, ising.n_qubits), dtype=np.int8)
+        reads = np.tile(np.where(clamp == 0, signs - 1, clamp), models.lattice.n_slices)
+        if self.polish:
+            flip_lines(reads, ising, problems, _ramp(self.n_sweeps), self.rng)
+            n_calls = -(-self.n_sweeps // _SWEEPS_PER_CALL)
+            for betas in np.array_split(np.ones(self.n_sweeps), n_calls):
+                self._sweep(model, reads, free, betas)
+                flip_lines(reads, ising, problems, _FLIPS_PER_CALL, self.rng)
+        else:
+            self._sweep(model, reads, free, _ramp(self.n_sweeps))
+        return reads, np.full(len(reads), n_reads)
+
+    def _sweep(
+        self, model: dimod.BQM, reads: np.ndarray, free: np.ndarray, betas: np.ndarray
+    ) -> None:
+        """Advance the free spins of `reads` in place, by one sweep per inverse temperature."""
+        by_read = reads.swapaxes(0, 1)
+        states = np.ones((len(by_read), model.num_variables), np.int8)
+        states[:, _IDLE_SPINS:] = by_read[:, free]
+        answer = self.annealer.sample(
+            model,
+            num_reads=len(states),
+            initial_states=(states, model.variables),
+            beta_schedule_type="custom",
+            beta_schedule=betas,
+            proposal_acceptance_criteria="Gibbs",  # sequential Metropolis is not ergodic at h = 0
+            seed=int(self.rng.integers(1, 2**31)),
+            **self.annealer_params,
+        )
+        states[:, np.fromiter(answer.variables, np.int64)] = answer.record.sample
+        by_read[:, free] = states[:, _IDLE_SPINS:]
+
+
+def _ramp(n_steps: int) -> np.ndarray:
+    """Rises to 1 over the first half of the steps, and stays there."""
+    return np.minimum(1.0, np.arange(1, n_steps + 1) * 2 / n_steps)
+
+
+def _joined(models: SpinModels) -> dimod.BQM:
+    """One model over the idle spins and then every free spin, labelled 0, 1, 2, ..."""
+    free, used = models.clamp == 0, models.couplings != 0
+    label = np.cumsum(free).reshape(free.shape) + (_IDLE_SPINS - 1)
+    linear = np.concatenate([np.zeros(_IDLE_SPINS), -models.fields[free]])
+    first, second = label[:, models.lattice.first], label[:, models.lattice.second]
+    quadratic = (first[used], second[used], -models.couplings[used])
+    return dimod.BQM.from_numpy_vectors(linear, quadratic, 0.0, dimod.SPIN)
