@@ -58,7 +58,7 @@ def test_cuts_and_levels_are_medians(n_rows, weight):
     X = np.random.default_rng(0).normal(size=(n_rows, 3))
     thresholds, levels = learn_binary(X, np.full(n_rows, weight), "median")
     assert_allclose(thresholds, np.median(X, axis=0))
-    high = X > thresholds
+    high = thresholds < X
     assert_allclose(levels[0], np.nanmedian(np.where(high, NAN, X), axis=0))
     assert_allclose(levels[1], np.nanmedian(np.where(high, X, NAN), axis=0))
 
