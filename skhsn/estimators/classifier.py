@@ -1,5 +1,6 @@
 """A kernel classifier for latent coordinates, or for any other features."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -13,7 +14,16 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_para
 from skhsn._checks import check_count, check_number, check_option
 from skhsn._storage import Stored, public
 from skhsn.estimators.coding import Matrix
-from skhsn.estimators.kernel import best_mix, candidate_widths, evenly_spaced, learn_space, vote
+from skhsn.estimators.kernel import (
+    Space,
+    best_mix,
+    candidate_widths,
+    evenly_spaced,
+    learn_space,
+    pool,
+    pool_except,
+    vote,
+)
 
 _MAX_LEFT_OUT = 2000
 _TUNING_BATCH = 500
@@ -49,9 +59,9 @@ class MahalanobisKernelClassifier(ClassifierMixin, Stored):
         How far the covariance moves towards a multiple of the identity: 0 is the plain
         Mahalanobis distance and 1 is Euclidean distance between standardised rows.
     max_centers : int or None, default=10000
-        With more distinct training rows than this, neighbours are pooled into at most this many
-        centres, which keep all their labels. Time then grows linearly with the number of rows.
-        None never pools.
+        With more distinct training rows than this, neighbours of the same class are pooled into
+        about this many weighted centres. Time then grows linearly with the number of rows, at a
+        small cost in accuracy when there are many features. None never pools.
 
     Attributes
     ----------
@@ -214,17 +224,14 @@ class MahalanobisKernelClassifier(ClassifierMixin, Stored):
             self.embedding_.fit(X, y, **({"X_val": X_val} if takes_validation else {}))
         self._joint = self.kernel == "joint"
         views = self._views(X)
-        self._spaces, homes = zip(
-            *(learn_space(view, labels, self.shrinkage, self.max_centers) for view in views),
-            strict=True,
+        spaces, homes = zip(
+            *(learn_space(view, labels, self.shrinkage) for view in views), strict=True
         )
-
-        if validation_labels is not None:
-            self._tune(self._views(X_val), validation_labels)
+        self._spaces = [pool(space, self.max_centers) for space in spaces]
+        if validation_labels is None:
+            self._tune_by_leaving_out(spaces, views, labels, homes)
         else:
-            # Sorting makes the choice stratified, and independent of the order of the rows.
-            rows = np.lexsort((*homes, labels))[evenly_spaced(len(labels), _MAX_LEFT_OUT)]
-            self._tune([view[rows] for view in views], labels[rows], [home[rows] for home in homes])
+            self._tune(self._spaces, self._views(X_val), validation_labels)
 
     def _validation_labels(self, X_val: Any, y_val: Any) -> np.ndarray:
         y_val = column_or_1d(y_val, warn=True)
@@ -243,13 +250,33 @@ class MahalanobisKernelClassifier(ClassifierMixin, Stored):
         validate_data(self, X, reset=False, skip_check_array=True)
         return [embedded, _as_numbers(X, "X")] if self._joint else [embedded]
 
+    def _tune_by_leaving_out(
+        self,
+        spaces: Sequence[Space],
+        views: list[Matrix],
+        labels: np.ndarray,
+        homes: Sequence[np.ndarray],
+    ) -> None:
+        # Sorting makes the choice stratified, and independent of the order of the rows.
+        rows = np.lexsort((*homes, labels))[evenly_spaced(len(labels), _MAX_LEFT_OUT)]
+        pairs = zip(spaces, homes, strict=True)
+        spaces, homes = zip(
+            *(pool_except(space, self.max_centers, home[rows]) for space, home in pairs),
+            strict=True,
+        )
+        self._tune(spaces, [view[rows] for view in views], labels[rows], homes)
+
     def _tune(
-        self, views: list[Matrix], labels: np.ndarray, homes: list[np.ndarray] | None = None
+        self,
+        spaces: Sequence[Space],
+        views: list[Matrix],
+        labels: np.ndarray,
+        homes: Sequence[np.ndarray] = (),
     ) -> None:
         """Choose widths and mix by Brier score. `homes` marks training rows, to be left out."""
         widths = [
             candidate_widths(space) if self.sigma == "auto" else np.array([self.sigma], float)
-            for space in self._spaces
+            for space in spaces
         ]
         # Any mix's Brier score follows from the inner products of the candidates' errors.
         gram = np.zeros((sum(map(len, widths)),) * 2)
@@ -261,7 +288,7 @@ class MahalanobisKernelClassifier(ClassifierMixin, Stored):
                     widths[i],
                     (homes[i][rows], labels[rows]) if homes else None,
                 )
-                for i, space in enumerate(self._spaces)
+                for i, space in enumerate(spaces)
             ]
             truth = labels[rows, None] == np.arange(len(self.classes_))
             errors = (np.concatenate(votes) - truth).reshape(len(gram), -1)

@@ -29,22 +29,48 @@ class Space(TypedDict):
     counts: np.ndarray  # (n_centers, n_classes)
 
 
-def learn_space(
-    X: Matrix, labels: np.ndarray, shrinkage: float, max_centers: int | None
-) -> tuple[Space, np.ndarray]:
+def learn_space(X: Matrix, labels: np.ndarray, shrinkage: float) -> tuple[Space, np.ndarray]:
     """The space of rows with labels 0, 1, ..., and the centre at which each row is counted."""
     mean, scale = learn_scale(X, np.ones(len(labels)))
     points = _standard_rows(X, mean, scale)
     whitening = _learn_whitening(points, labels, shrinkage)
     points, home = distinct_rows(points)
-    centers = points = points @ whitening
-    if max_centers is not None and len(points) > max_centers:
-        seeds = points[evenly_spaced(len(points), max_centers)]
-        _, cell = np.unique(pairwise_distances_argmin(points, seeds), return_inverse=True)
-        centers, home = _group_means(points, cell), cell[home]
-    counts = np.zeros((len(centers), labels.max() + 1))
+    centers, counts = points @ whitening, np.zeros((len(points), labels.max() + 1))
     np.add.at(counts, (home, labels), 1)
     return Space(mean=mean, scale=scale, whitening=whitening, centers=centers, counts=counts), home
+
+
+def pool(space: Space, max_centers: int | None) -> Space:
+    """The space with about `max_centers` centres at most, by one k-means step within each class."""
+    if max_centers is None or len(space["centers"]) <= max_centers:
+        return space
+    claims = np.sqrt(space["counts"].sum(axis=0))  # so that a rare class keeps its detail
+    centers, counts = [], []
+    for label in np.flatnonzero(claims):
+        members = np.flatnonzero(space["counts"][:, label])
+        points, mass = space["centers"][members], space["counts"][members, label]
+        n_seeds = max(1, int(max_centers * claims[label] / claims.sum()))
+        nearest = pairwise_distances_argmin(points, points[evenly_spaced(len(points), n_seeds)])
+        _, cell = np.unique(nearest, return_inverse=True)
+        centers.append(_group_means(points, cell, mass))
+        counts.append(np.outer(np.bincount(cell, mass), np.arange(len(claims)) == label))
+    return {**space, "centers": np.vstack(centers), "counts": np.vstack(counts)}
+
+
+def pool_except(
+    space: Space, max_centers: int | None, kept: np.ndarray
+) -> tuple[Space, np.ndarray]:
+    """Pool all but the centres `kept`, and give their new indices.
+
+    A pooled row shapes its class's centres, so withholding its vote would not leave it out.
+    """
+    kept, new_index = np.unique(kept, return_inverse=True)
+    centers, counts = space["centers"], space["counts"]
+    rest = np.delete(np.arange(len(centers)), kept)
+    pooled = pool({**space, "centers": centers[rest], "counts": counts[rest]}, max_centers)
+    centers = np.vstack([centers[kept], pooled["centers"]])
+    counts = np.vstack([counts[kept], pooled["counts"]])
+    return {**space, "centers": centers, "counts": counts}, new_index
 
 
 def candidate_widths(space: Space) -> np.ndarray:
@@ -108,14 +134,14 @@ def _standard_rows(X: Matrix, mean: np.ndarray, scale: np.ndarray) -> np.ndarray
     return np.nan_to_num(standardise(X, mean, scale), copy=False)
 
 
-def _group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sums = np.column_stack([np.bincount(groups, column) for column in points.T])
-    return sums / np.bincount(groups)[:, None]
+def _group_means(points: np.ndarray, groups: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    sums = np.column_stack([np.bincount(groups, mass * column) for column in points.T])
+    return sums / np.bincount(groups, mass)[:, None]
 
 
 def _learn_whitening(points: np.ndarray, labels: np.ndarray, shrinkage: float) -> np.ndarray:
     # Within classes: the total covariance would damp the very direction that separates them.
-    residuals = _group_means(points, labels)[labels]
+    residuals = _group_means(points, labels, np.ones(len(labels)))[labels]
     residuals -= points
     identity = np.eye(points.shape[1])
     covariance = shrunk_covariance(residuals.T @ residuals / len(points), shrinkage)

@@ -179,11 +179,22 @@ def test_any_small_table_gives_probabilities(table, sigma, shrinkage, max_center
     assert_allclose(probabilities.sum(axis=1), 1)
 
 
-def test_pooled_centres_approach_the_true_posterior():
-    model = Classifier(max_centers=200).fit(*two_gaussians(10_000, seed=0))
-    queries, _ = two_gaussians(1000, seed=1)
-    assert np.abs(model.predict_proba(queries)[:, 1] - expit(2 * queries[:, 0])).mean() < 0.02
-    assert len(pickle.dumps(model)) < 10_000
+def test_pooled_centres_are_nearly_as_good_as_all_rows():
+    train, (queries, _) = two_gaussians(5000, seed=0), two_gaussians(1000, seed=1)
+    pooled, exact = (Classifier(0.3, max_centers=limit).fit(*train) for limit in (500, None))
+    pooled_error, exact_error = (
+        np.abs(model.predict_proba(queries)[:, 1] - expit(2 * queries[:, 0])).mean()
+        for model in (pooled, exact)
+    )
+    assert pooled_error < 1.2 * exact_error < 0.05
+    assert len(pickle.dumps(pooled)) < len(pickle.dumps(exact)) / 8
+
+
+def test_pooling_does_not_leak_a_left_out_label():
+    rng = np.random.default_rng(0)
+    noise, labels = rng.normal(size=(4200, 30)), rng.integers(2, size=4200)
+    model = Classifier(max_centers=300).fit(noise[:4000], labels[:4000])
+    assert np.abs(model.predict_proba(noise[4000:]) - 0.5).mean() < 0.03
 
 
 def test_distances_are_never_all_in_memory():
