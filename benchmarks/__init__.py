@@ -1,0 +1,1 @@
+"""Accuracy and speed benchmarks. Run each from the checkout as `python -m benchmarks.NAME`."""
