@@ -1,1 +1,18 @@
+"""Samplers of quantum Boltzmann machines, behind one interface."""
+
 from skhsn.samplers.annealer import AnnealerSampler
+from skhsn.samplers.auxiliary import AuxSampler, breakpoint_energy
+from skhsn.samplers.base import BudgetExhausted, Context, Sampler
+from skhsn.samplers.exact import ExactSampler
+from skhsn.samplers.trotter.sampler import TrotterSampler
+
+__all__ = [
+    "AnnealerSampler",
+    "AuxSampler",
+    "BudgetExhausted",
+    "Context",
+    "ExactSampler",
+    "Sampler",
+    "TrotterSampler",
+    "breakpoint_energy",
+]
