@@ -55,7 +55,7 @@ def kink_weight(gamma: np.ndarray, n_slices: int) -> np.ndarray:
 
 
 class SpinModels(NamedTuple):
-    """Models p(s) ~ exp(fields . s + sum of couplings s s), one per row. dimod's signs are opposite.
+    """A model per row, p(s) ~ exp(fields . s + sum of couplings s s). dimod has the other sign.
 
     A clamped spin has passed its couplings on to its neighbours' fields, and is left isolated.
     """

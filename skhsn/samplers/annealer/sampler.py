@@ -1,4 +1,4 @@
-"""The settings of an annealer, and the choice of a context for them."""
+"""The public face of annealing: its settings and their checks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from skhsn._checks import check_count, check_number, check_option
 from skhsn._storage import public
-from skhsn.samplers.annealer.storage import HoldsAnnealer, innermost
+from skhsn.samplers.annealer.storage import HoldsAnnealer
 from skhsn.samplers.base import Context
 
 # Ours to set: another value would change the distribution that is sampled, or the cost unseen.
@@ -94,18 +94,11 @@ class AnnealerSampler(HoldsAnnealer):
 
     def open(self, rng: np.random.Generator, *, training: bool) -> Context:
         """Check the settings, connect if the annealer is ``"dwave"``, and return a context."""
-        # Ocean takes a second to import, so only those who use it wait.
-        from dwave.samplers import SimulatedAnnealingSampler  # what `neal` is an alias of
-
-        from skhsn.samplers.annealer.simulated import SimulatedContext, takes_schedule
+        # Ocean is slow to import, so only those who use it wait.
+        from skhsn.samplers.annealer.opening import open_context
 
         self._check_settings()
-        annealer, params = self.annealer, dict(self.annealer_params or {})
-        if annealer == "neal":
-            annealer = SimulatedAnnealingSampler()
-        n_reads = self.n_reads or (2 if training else 1000)
-        n_sweeps = self.n_sweeps or (16 if training else 160)
-        return SimulatedContext(annealer, params, rng, n_reads, n_sweeps, self.polish)
+        return open_context(self, rng, training)
 
     def _check_settings(self) -> None:
         expected = 'annealer must be "neal", "dwave", "dwave:<solver name>" or a dimod sampler'

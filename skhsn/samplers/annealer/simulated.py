@@ -39,6 +39,9 @@ class SimulatedContext(AnnealerContext):
         self.annealer, self.annealer_params, self.rng = annealer, annealer_params, rng
         self.n_sweeps, self.polish = n_sweeps, polish
 
+    def diagnostics(self) -> dict[str, float]:
+        return {"qpu_seconds": 0.0}
+
     def read(
         self, ising: IsingBatch, problems: Problems, n_reads: int, allow_fewer: bool
     ) -> tuple[np.ndarray, np.ndarray]:
