@@ -23,7 +23,7 @@ from skhsn.samplers.auxiliary.paths import Clamped, group_bounds
 if TYPE_CHECKING:
     import dimod
 
-PENALTY = 10.0
+PENALTY = 5.0  # rejection enforces what K does not, and a larger K traps the sampler
 
 
 class _Group(NamedTuple):
@@ -152,7 +152,7 @@ def breakpoint_energy(
         T - 1 groups count as T - 1.
     offset : float, default=0
         c, a reward per flipped slice that steers a sampler towards ``v > u``.
-    penalty : float, default=10
+    penalty : float, default=5
         K, the cost of a bit that contradicts ``a`` or ``e``.
 
     Returns

@@ -14,7 +14,7 @@ from skhsn.samplers.lanes import LANES, from_lanes
 
 _TRIAL_OFFSETS = np.array([0.0, 1.0, 2.0, 4.0, 8.0])  # over the length of a group plus 1
 # The drift that passes, beyond sampling noise: enough for the small errors of a real annealer.
-_DRIFT_ALLOWED = 0.03
+_DRIFT_ALLOWED = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class BreakpointEncoding:
     max_retries = 3
     advice = (
         "A read of the break-point energy is valid only if all of its auxiliary bits agree with "
-        "its break-points, which is rare beyond two or three qubits or with many slices. "
+        "its break-points, which is rare beyond two or three qubits, and valid reads count for "
+        "nothing if they miss the likely paths, as they do when offset is too large. "
         'Use encoding="anchors", the default.'
     )
 
@@ -69,7 +70,7 @@ class BreakpointEncoding:
     def _weigh(
         self, code: BreakpointCode, clamped: Clamped, offset: np.ndarray, n_reads: int
     ) -> tuple[Estimate, np.ndarray]:
-        """Eq. 20, without its stray factor 1 / S; and each problem's drift."""
+        """Eq. 20, without its stray factor 1 / S; and how far each problem's mean flips drift."""
         kept = _kept(clamped)
         energy = code.energy(clamped, offset, self.penalty, kept)
         bits = energy.draw(self.context, n_reads)
@@ -82,28 +83,29 @@ class BreakpointEncoding:
         n_effective = effective_reads(total, (weight**2).sum(1))
         weight /= np.maximum(total, 1)[:, None]
 
-        drift = self._drift(clamped, flips, weight)
-        noise = 0.5 / np.sqrt(np.maximum(n_effective, 1))  # the most that a mean of bits can have
-        n_effective[drift > _DRIFT_ALLOWED + 3 * noise] = 0
+        # The effective sample size is not enough: an energy whose valid reads are all one path
+        # gives them equal weights, however unlikely that path is. But redrawing any one line from
+        # the true model leaves the mean flips of a sound sample where they are.
+        before, after = self._mean_flips(clamped, flips, weight)
+        drift, chance = np.abs(after - before), np.clip((before + after) / 2, 0, 1)
+        noise = np.sqrt(chance * (1 - chance) / np.maximum(n_effective, 1)[:, None])
+        n_effective[(drift > _DRIFT_ALLOWED + 4 * noise).any(1)] = 0
         means = Counts(*((weight[:, None] @ part)[:, 0] for part in counts))
-        return Estimate(means, n_reads, valid.sum(1), n_effective), drift
+        return Estimate(means, n_reads, valid.sum(1), n_effective), drift.max(1)
 
-    def _drift(self, clamped: Clamped, flips: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """The most that a mean flip would move if its line were redrawn from the true model.
-
-        It vanishes for a sound sample. The effective sample size cannot tell: an energy whose valid
-        reads are all one path gives them equal weights, however unlikely that path is.
-        """
+    def _mean_flips(self, clamped: Clamped, flips: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Weighted means (2, n_problems, n (T - 1)): as read, and as expected of a redrawn line."""
         problem, read = np.nonzero(weight)
-        moved = np.zeros((clamped.n_problems, flips[0, 0].size))
+        means = np.zeros((2, clamped.n_problems, flips[0, 0].size))
         if len(problem):
             lines = Lines.from_clamped(clamped, self.n_groups, problem)
             deviation = sites_to_lanes(flips[problem, read]) - lines.centre
             redrawn = np.empty_like(deviation)
             relax(lines, deviation, redrawn, 1, lines.scratch())
-            change = (redrawn - deviation).reshape(len(redrawn), -1, LANES)
-            np.add.at(moved, problem, weight[problem, read, None] * from_lanes(change, len(read)))
-        return np.abs(moved).max(1)
+            for mean, part in zip(means, (deviation, redrawn), strict=True):
+                each = from_lanes((part + lines.centre).reshape(len(part), -1, LANES), len(read))
+                np.add.at(mean, problem, weight[problem, read, None] * each)
+        return means
 
 
 def _kept(clamped: Clamped) -> np.ndarray:

@@ -156,16 +156,16 @@ class AuxContext(Context):
             _add(total, ising.sum_moments(used, clamped.moments(estimate.counts)))
             if usable.all():
                 continue
-            if retry == encoding.max_retries:
+            if retry == encoding.max_retries or (retry and not estimate.n_accepted.all()):
                 raise RuntimeError(self._explain(estimate, clamped))
             self._add_estimates(ising, part.take(~usable), total, retry + 1)
 
     def _explain(self, estimate: Estimate, clamped: Clamped) -> str:
-        worst = estimate.n_effective.argmin()
+        worst = np.lexsort((estimate.n_accepted, estimate.n_effective))[0]
         return (
             f"The importance weights of a clamped problem on {clamped.graph.n_qubits} qubits and "
-            f"{clamped.n_slices} slices are too degenerate to use, after "
-            f"{self.encoding.max_retries} retries. Of the last {estimate.n_reads} reads, "
+            f"{clamped.n_slices} slices are too degenerate to use, even with more reads. "
+            f"Of the last {estimate.n_reads} reads, "
             f"{estimate.n_accepted[worst]:.0f} were valid, with an effective sample size of "
             f"{estimate.n_effective[worst]:.1f} where {self.encoding.min_effective_reads:.0f} is "
             f"needed. {self.encoding.advice}"

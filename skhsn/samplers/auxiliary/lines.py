@@ -81,7 +81,10 @@ class Lines(NamedTuple):
         deviation = (deviation + mirrored) / 2
         field = np.empty_like(self.field)
         _local_fields(self, deviation, field, scratch)
-        return self._replace(field=field, centre=self.centre + deviation)
+        # A line that cannot flip now has d = 0. Uncoupled, it cannot be pulled into a vain read.
+        moves = self.kink[:, :, 0] > 0
+        coupling = self.coupling * (moves.take(self.first, 1) & moves.take(self.second, 1))
+        return self._replace(field=field, centre=self.centre + deviation, coupling=coupling)
 
 
 def sites_to_lanes(values: np.ndarray) -> np.ndarray:

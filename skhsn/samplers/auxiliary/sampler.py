@@ -57,7 +57,7 @@ class AuxSampler(HoldsAnnealer):
     offset : float or None, default=None
         c of the break-point energy. None picks one per problem from five trials, which take
         ``n_reads // 4`` further reads each.
-    penalty : float, default=10
+    penalty : float, default=5
         K of the break-point energy.
     max_qpu_seconds : float or None, default=60
         QPU access time allowed per fit or per call, for all phases together; None is no limit.
@@ -157,6 +157,8 @@ class AuxSampler(HoldsAnnealer):
         per_step = 256 if self.encoding == "breakpoints" else _MIN_READS
         n_reads = max(self.n_reads or (per_step if training else 1000), _MIN_READS)
         if self.encoding == "breakpoints":
+            if self.annealer is None:  # this energy is rugged, so it needs far more sweeps
+                inner = TrotterSampler(n_sweeps=self.n_sweeps or 256).open(rng, training=training)
             return BreakpointEncoding(n_reads, self.n_groups or 1, self.offset, self.penalty, inner)
         n_sweeps = self.n_sweeps or (4 if training else 32)
         annealer = None if self.annealer is None else inner
