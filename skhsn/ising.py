@@ -111,7 +111,7 @@ class IsingBatch:
         """The row of `couplings` that each of these machines uses."""
         return np.zeros_like(machine) if self.shares_couplings else machine
 
-    def take(self, machine: np.ndarray) -> "IsingBatch":
+    def take(self, machine: np.ndarray | slice) -> "IsingBatch":
         couplings = self.couplings if self.shares_couplings else self.couplings[machine]
         return replace(self, b=self.b[machine], couplings=couplings, gamma=self.gamma[machine])
 

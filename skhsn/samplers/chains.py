@@ -44,11 +44,23 @@ class Chains(Protocol):
         subtracts that term.
         """
 
+    def settle(self, n_sweeps: int) -> None:
+        """Move `n_sweeps` times at strength 1."""
+
     def measure(self, weight: np.ndarray, n_sweeps: int, total: Moments) -> None:
-        """Move `n_sweeps` times at strength 1, and add the weighted mean moments to `total`."""
+        """Move `n_sweeps` times at strength 1, and add the weighted mean moments to `total`.
+
+        The chains must be in order of machine.
+        """
 
     def spins(self) -> np.ndarray:
         """Slice 0 of every chain: int8 of shape (n_chains, n_qubits)."""
 
     def overlaps(self) -> tuple[np.ndarray, np.ndarray]:
-        """Time averages of s_i and of s_i s_j on each edge: float32, a row per chain."""
+        """Time averages of s_i and of s_i s_j on each edge, as `lanes.to_lanes` lays out."""
+
+
+def schedule(n_steps: int) -> np.ndarray:
+    """Strengths up to 1, in smaller steps at first, where V varies most."""
+    progress = np.arange(1, n_steps + 1) / max(n_steps, 1)
+    return progress * (0.3 + 0.7 * progress)

@@ -1,0 +1,1 @@
+"""Discrete imaginary time: whole-world-line heat bath, one chain per SIMD lane."""
