@@ -96,21 +96,27 @@ def _mirror(
 def read_anchors(
     lines: Lines,
     schedule: np.ndarray,
+    rise: np.ndarray,
     state: np.ndarray,
     reads: np.ndarray,
+    log_weights: np.ndarray,
     work: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Anneal the anchors' own `lines` through the strengths in each row of `schedule`."""
+    """Anneal the anchors' own `lines` through rows of strengths that climb from 0 by `rise`."""
     n_blocks, n_reads, n_qubits, n_anchors, _ = reads.shape
     deviation, mirrored, size = work[0], work[1], n_qubits * n_anchors
     for read in range(n_blocks * n_reads):
         block = read // n_reads
+        log_weight = zeros()
         for step in range(len(schedule)):
             strengths = schedule[step]
+            if step:
+                log_weight += interaction(lines, block, deviation, rise)
             sweep(lines, block, deviation, strengths, state, scratch)
-            if step % 2:
+            if step and step % 2 == 0:
                 _mirror(lines, block, deviation, mirrored, strengths, state)
+        store(log_weights, read, log_weight)
         for row in range(size):
             store(reads, read * size + row, _flips(lines, block, deviation, row))
 
@@ -194,6 +200,7 @@ def bridge(
     anchors: np.ndarray,
     gains: np.ndarray,
     reads: np.ndarray,
+    log_weights: np.ndarray,
     schedule: np.ndarray,
     rise: np.ndarray,
     state: np.ndarray,
@@ -209,6 +216,7 @@ def bridge(
     for read in range(n_blocks * n_reads):
         block = read // n_reads
         log_weight = _fill_in(lines, block, anchors, gains, reads, read, deviation, state, scratch)
+        log_weight += load(log_weights, read)
         for step in range(max(len(schedule), 1)):
             log_weight += interaction(lines, block, deviation, rise)
             if len(schedule):

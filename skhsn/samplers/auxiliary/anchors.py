@@ -44,8 +44,8 @@ class AnchorEncoding:
 
     max_retries = 4
     advice = (
-        "The couplings are too strong for this many anchors. Raise n_anchors or n_bridge_steps, "
-        'or use sampler="trotter" (TrotterSampler).'
+        "The couplings are too strong for these settings. Raise n_anchors, n_sweeps or "
+        'n_bridge_steps, or use sampler="exact" (ExactSampler) if the layer is small.'
     )
 
     @property
@@ -67,18 +67,20 @@ class AnchorEncoding:
         lanes_each = n_reads // READS_PER_LANE
         rows = np.arange(clamped.n_problems).repeat(lanes_each)
         lines = Lines.from_clamped(clamped, self.n_groups, rows).recentred()
-        anchors = Anchors(lines, clamped.n_slices, self.n_anchors)
+        growth = 2**retry if self.annealer is None else 1  # an annealer has embedded one size
+        anchors = Anchors(lines, clamped.n_slices, self.n_anchors * growth)
         n_lanes = len(lines.field) * LANES
         state = stream_states(self.rng.integers(2**64, size=n_lanes, dtype=np.uint64))
         if self.annealer is None:
-            reads = anchors.read(self.n_sweeps * 2**retry, state)
+            reads, log_weights = anchors.read(self.n_sweeps * 4**retry, state)
         else:
             bits = anchors.energy(np.arange(0, len(rows), lanes_each)).draw(self.annealer, n_reads)
             reads = sites_to_lanes(
                 bits.reshape(len(rows), READS_PER_LANE, lines.field.shape[1], -1)
             )
+            log_weights = np.zeros((len(reads), READS_PER_LANE, LANES), np.float32)
         n_steps = max(self.n_bridge_steps, 1) * 4**retry if retry else self.n_bridge_steps
-        tallies = from_lanes(anchors.bridge(reads, n_steps, state), len(rows))
+        tallies = from_lanes(anchors.bridge(reads, log_weights, n_steps, state), len(rows))
         return _pool(tallies.reshape(clamped.n_problems, lanes_each, -1), clamped.graph, n_reads)
 
 
@@ -126,8 +128,12 @@ class Anchors:
         terms.add(coupling * centre[:, lines.first], bits[lines.second])
         return terms.total()
 
-    def read(self, n_sweeps: int, state: np.ndarray) -> np.ndarray:
-        """Sample the energy as short lines in their own right, so none has to be discarded."""
+    def read(self, n_sweeps: int, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Reads of the energy, and their log-weights.
+
+        The anchors are sampled as short lines in their own right, so no read has to be discarded.
+        Annealing from an exact draw, with weights, makes a trapped read show as a poor weight.
+        """
         n_blocks, n_qubits, n_anchors = self.gains.shape[:3]
         half_joint = np.zeros((n_blocks, n_qubits, n_anchors + 1, LANES), np.float32)
         half_joint[:, :, :-1] = self.gains[:, :, :, 1] / 2
@@ -138,15 +144,19 @@ class Anchors:
             kink=np.exp(-half_joint),
             opens=np.diff(group, prepend=0) > 0,
         )
-        # An exact draw of uncoupled lines, then half of the sweeps to switch the couplings on.
-        ramp = np.minimum(np.arange(n_sweeps + 1) * 2 / n_sweeps, 1)
-        schedule = np.outer(ramp, self.span).astype(np.float32)
+        rise = (self.span / n_sweeps).astype(np.float32)
+        schedule = np.arange(n_sweeps + 1, dtype=np.float32)[:, None] * rise
+        log_weights = empty_lanes(n_blocks, READS_PER_LANE)
         reads = empty_lanes(n_blocks, READS_PER_LANE, n_qubits, n_anchors)
         work = empty_lanes(2, n_qubits, n_anchors)
-        kernels.read_anchors(short, schedule, state, reads, work, short.scratch())
-        return reads
+        kernels.read_anchors(
+            short, schedule, rise, state, reads, log_weights, work, short.scratch()
+        )
+        return reads, log_weights
 
-    def bridge(self, reads: np.ndarray, n_steps: int, state: np.ndarray) -> np.ndarray:
+    def bridge(
+        self, reads: np.ndarray, log_weights: np.ndarray, n_steps: int, state: np.ndarray
+    ) -> np.ndarray:
         """Each lane's tally of its reads, weighted to follow the true model."""
         lines = self.lines
         n_blocks, n_qubits, n_sites, _ = lines.field.shape
@@ -158,7 +168,9 @@ class Anchors:
         tallies[:] = 0
         tallies[:, kernels.PEAK] = IMPOSSIBLE
         work = (empty_lanes(n_qubits, n_sites), lines.scratch())
-        kernels.bridge(lines, self.sites, self.gains, reads, schedule, rise, state, tallies, *work)
+        kernels.bridge(
+            lines, self.sites, self.gains, reads, log_weights, schedule, rise, state, tallies, *work
+        )
         return tallies
 
 

@@ -66,9 +66,11 @@ class AuxSampler(HoldsAnnealer):
     -----
     An estimate is used only if its effective sample size, ``sum(w)**2 / sum(w**2)``, reaches a
     quarter of `n_reads` and 8 with anchors, or a hundredth and 16 with break-points. Otherwise
-    that problem is drawn again with more effort, up to 16 times the reads and 256 times the bridge
-    steps, or 64 times the break-point reads, and then a ``RuntimeError`` is raised. `diagnose`
-    reports on the weights, as does an estimator's ``sampler_diagnostics_``.
+    that problem is drawn again with more effort, and at last a ``RuntimeError`` is raised. Anchors
+    retry four times, each with twice the reads and four times the bridge steps (and, without an
+    annealer, twice the anchors and four times the sweeps). Break-points retry three times, each
+    with four times the reads. `diagnose` reports on the weights, as does an estimator's
+    ``sampler_diagnostics_``.
 
     Examples
     --------
@@ -160,7 +162,7 @@ class AuxSampler(HoldsAnnealer):
             if self.annealer is None:  # this energy is rugged, so it needs far more sweeps
                 inner = TrotterSampler(n_sweeps=self.n_sweeps or 256).open(rng, training=training)
             return BreakpointEncoding(n_reads, self.n_groups or 1, self.offset, self.penalty, inner)
-        n_sweeps = self.n_sweeps or (4 if training else 32)
+        n_sweeps = self.n_sweeps or (8 if training else 96)
         annealer = None if self.annealer is None else inner
         return AnchorEncoding(
             n_reads, self.n_groups, self.n_anchors, self.n_bridge_steps, n_sweeps, annealer, rng
