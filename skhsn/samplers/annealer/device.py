@@ -129,7 +129,7 @@ class DeviceContext(AnnealerContext):
         clamped = models.clamp[:, : lattice.n_qubits].all(axis=1)
         order = np.argsort(clamped, kind="stable")
         placements, n_placed = [], 0
-        if n_open := np.count_nonzero(~clamped):
+        if n_open := int(np.count_nonzero(~clamped)):
             whole = self.wiring.layout(lattice, 0)
             n_placed = n_open + -n_open % len(whole.slots)
             placements += self._fill(whole, order[:n_placed], n_reads)

@@ -16,6 +16,7 @@ _FIRST_SEARCH = {"timeout": 30, "tries": 3}
 _QUICK_SEARCH = {"timeout": 5, "tries": 1, "max_no_improvement": 4, "chainlength_patience": 4}
 _WINDOW_RATIO = 3  # qubits offered to a copy, over the qubits that the first one took
 _EXTRA_CHAIN_LENGTH = 2
+_PATIENCE = 1e6  # spent by failed searches, each of which costs about (qubits per copy) ** 2
 _UNWIRED_SPINS = 256  # per call: some samplers' work grows faster than the model
 
 Chains = dict[int, list[int]]
@@ -128,18 +129,20 @@ class Chip:
         untried = unused.copy()
         corner = self._nearest(first[first_spin][0], unused)[-1]
         copies: list[Chains] = []
+        patience = _PATIENCE
         for start in self._nearest(corner, unused):
             if not (unused[start] and untried[start]):
                 continue
             window = self._nearest(start, unused)[: _WINDOW_RATIO * size]
-            roomy = len(window) > size
+            roomy = len(window) > 1.5 * size
             chains = self._search(lattice, first_spin, window, _QUICK_SEARCH) if roomy else {}
             if chains and max(map(len, chains.values())) <= longest:
                 copies.append(chains)
                 unused[np.concatenate(list(chains.values()))] = False
             else:
                 untried[window[: size // 2]] = False
-            if len(copies) == MAX_SLOTS:
+                patience -= size**2 if roomy else 0
+            if len(copies) == MAX_SLOTS or patience < 0:
                 break
         return copies
 

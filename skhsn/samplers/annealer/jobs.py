@@ -70,7 +70,8 @@ class JobRunner:
         """Submit each job once, add to `answers`, and return the failures."""
         costs = {i: self._estimate(len(job.problem), job.n_reads) for i, job in jobs.items()}
         self._check_budget(sum(costs.values()))
-        failures, in_flight = [], {}
+        failures = []
+        in_flight: dict[int, Any] = {}
         try:
             for index, job in jobs.items():
                 in_flight[index] = self._submit(job)
