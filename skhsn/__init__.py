@@ -1,8 +1,29 @@
 """scikit-learn estimators for hybrid quantum-classical stochastic networks."""
 
+from skhsn import datasets, layers, metrics, samplers
 from skhsn.estimators.classifier import MahalanobisKernelClassifier
+from skhsn.estimators.conditional import ConditionalHSN
+from skhsn.estimators.models import DVAE, HSN, QVAE, VAE, BMp, QBMh, QBMp, QVAEh
+from skhsn.estimators.qbm import QBM
 from skhsn.ising import TransverseIsing
 
 __version__ = "0.1.0"
 
-__all__ = ["MahalanobisKernelClassifier", "TransverseIsing"]
+__all__ = [
+    "DVAE",
+    "HSN",
+    "QBM",
+    "QVAE",
+    "VAE",
+    "BMp",
+    "ConditionalHSN",
+    "MahalanobisKernelClassifier",
+    "QBMh",
+    "QBMp",
+    "QVAEh",
+    "TransverseIsing",
+    "datasets",
+    "layers",
+    "metrics",
+    "samplers",
+]

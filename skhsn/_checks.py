@@ -5,7 +5,8 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_scalar
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, check_scalar
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
@@ -28,6 +29,17 @@ def check_option(value: Any, name: str, options: Collection[Any]) -> Any:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
     return value
+
+
+def check_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weight = check_array(
+        sample_weight, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weight.shape != (n_rows,) or not weight.any():
+        raise ValueError(f"sample_weight must have shape ({n_rows},) and not be all zero.")
+    return weight
 
 
 def make_rng(random_state: Seed) -> np.random.Generator:

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, gen_batches, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from skhsn._checks import check_number
+from skhsn._checks import check_number, check_weight
 from skhsn.estimators.coding import to_spins
 from skhsn.estimators.rows import distinct_rows, merge_rows
 
@@ -108,18 +108,7 @@ def log_likelihood_scorer(
         raise ValueError(f"{type(model).__name__} models y given X, so scoring it needs y.")
     else:
         scores = model.log_likelihood(X, y)
-    return float(np.average(scores, weights=_check_weight(sample_weight, len(scores))))
-
-
-def _check_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weight = check_array(
-        sample_weight, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
-    )
-    if weight.shape != (n_rows,) or not weight.any():
-        raise ValueError(f"sample_weight must have shape ({n_rows},) and not be all zero.")
-    return weight
+    return float(np.average(scores, weights=check_weight(sample_weight, len(scores))))
 
 
 def _final_step(estimator: Any, X: Any) -> tuple[Any, Any]:

@@ -1,0 +1,148 @@
+"""The parts of the estimators' docstrings that they share, written once."""
+
+import inspect
+import textwrap
+from typing import TypeVar
+
+Documented = TypeVar("Documented", bound=type)
+
+_PARAMETERS = {
+    "n_components": ("int", "Units in z0, and so columns of `transform`."),
+    "latent_qubits": (
+        "tuple of int",
+        "Sizes of the quantum layers between z0 and the output. Up to 6 qubits are summed over "
+        "exactly; larger layers are sampled.",
+    ),
+    "layers": (
+        "list of Layer",
+        "From `skhsn.layers`, z0 first. The last takes its size from the data. Search a layer's "
+        "parameters as ``layers__0__size``.",
+    ),
+    "n_hidden": ("int", "Hidden qubits, coupled to the visible ones and to each other."),
+    "quantum": ("bool", "False gives the classical Boltzmann machine."),
+    "hidden_layer_sizes": ("tuple of int", "Widths of the tanh layers in each network."),
+    "sampler": (
+        '{"trotter", "ctqmc", "aux", "neal", "dwave", "exact"} or Sampler',
+        "Supplies the training moments of every Boltzmann layer. Scores and samples are always "
+        "computed locally.",
+    ),
+    "n_slices": (
+        "int or None",
+        'Trotter slices of the quantum layers, at most 1024. "ctqmc" works in continuous time and '
+        'does not use it; None asks the same of "exact".',
+    ),
+    "gamma": (
+        "float",
+        'The initial transverse field, or the fixed one under ``objective="qelbo"``. A learned '
+        "field stays below `n_slices` (below 10 in continuous time).",
+    ),
+    "couplings": (
+        '{"auto", "conditional", "shared"}',
+        "Whether the output layer's W comes from the network, as in the paper, or is the same for "
+        'every row. "auto" is conditional up to 200 couplings (20 fully connected columns).',
+    ),
+    "connectivity": (
+        "array-like or sparse matrix of shape (n_units, n_units)",
+        "Which of the output layer's units are coupled. None couples all pairs.",
+    ),
+    "covariance_type": (
+        '{"auto", "full", "diag", "spherical"}',
+        'Of the output layer. "auto" is full up to 128 columns and diagonal beyond.',
+    ),
+    "binarize": (
+        '"median", float or None',
+        'A column with at most two values keeps them. "median" cuts any other at its training '
+        "median, and None refuses it. A number cuts every column there.",
+    ),
+    "objective": (
+        '{"elbo", "qelbo", "iwae"}',
+        'The bound to maximise. "qelbo" holds gamma fixed; "iwae" is the multi-sample bound.',
+    ),
+    "gradient": (
+        '{"auto", "score", "reparam"}',
+        '"auto" reparameterises Gaussian latents, sums small Boltzmann ones and uses score '
+        'functions for the rest. "score" uses them for all. "reparam" smooths a Boltzmann z0 '
+        "above Gaussian layers, and the smoothing becomes part of the model.",
+    ),
+    "n_particles": (
+        "int or None",
+        'Latent samples per row in training. None is 8 for "iwae", 4 with score functions, else 1.',
+    ),
+    "alpha": ("float", "Scales the Gaussian priors on the weights, which fade as rows are added."),
+    "coupling_penalty": (
+        'float or "auto"',
+        'L1 penalty on the output layer\'s couplings, in nats per row. "auto" grows with the '
+        "columns and falls with the rows.",
+    ),
+    "max_iter": (
+        'int or "auto"',
+        'Most passes over the data. "auto" allows about 250 steps on 100 rows, and at most 8,000.',
+    ),
+    "batch_size": ('int or "auto"', 'Rows per step. "auto" is 128, or 256 from 5,000 rows.'),
+    "learning_rate": (
+        'float or "auto"',
+        'Adam\'s step, which falls to zero over the second half of `max_iter`. "auto" is 0.01, or '
+        "0.05 for a single layer.",
+    ),
+    "early_stopping": (
+        "bool",
+        "Keep the weights with the best validation log-likelihood, and stop when it stalls.",
+    ),
+    "validation_fraction": (
+        "float",
+        "Share of the rows to hold out if no validation set is given. None are held out if that "
+        "makes fewer than 5.",
+    ),
+    "n_iter_no_change": ("int", "Validation checks without improvement before training stops."),
+    "abc_delta": (
+        'float or "auto"',
+        'The tolerance of `score`: a Hamming distance for binary data ("auto" is 2), or a '
+        'bandwidth in standard deviations for continuous data ("auto" is 0.1).',
+    ),
+    "score_effort": (
+        "float",
+        "Multiplies the samples behind estimated likelihoods, and their annealing steps by its "
+        "square root. It can be changed after `fit`.",
+    ),
+    "n_jobs": ("int or None", "Threads for sampling and scoring. Results do not depend on it."),
+    "random_state": (
+        "int, RandomState, Generator or None",
+        "Seeds the initial weights, the inner split, training, and the noise in later scores.",
+    ),
+    "verbose": ("bool", "Show a progress bar."),
+}
+
+_ATTRIBUTES = """\
+history_ : Bunch
+    ``epoch``, and the mean ``train`` and ``validation`` log-likelihood at each check. These are
+    quick estimates on a subsample, in standardised units for continuous data.
+n_iter_ : int
+    Passes made over the data.
+thresholds_, levels_ : ndarray
+    For binary data, each column's cut, and the values that stand for its two sides.
+mean_, scale_ : ndarray
+    For continuous data, how each column is standardised.
+sampler_ : Sampler
+    The sampler that was used.
+sampler_diagnostics_ : dict
+    Its figures on the fit, such as the acceptance rate and effective sample size of "aux".
+qpu_seconds_ : float
+    QPU access time that the fit used.
+architecture_, weights_ : dict
+    The resolved layers, and the learned arrays by name.
+n_features_in_, feature_names_in_ : int, ndarray
+    As everywhere in scikit-learn.
+"""
+
+
+def documented(cls: Documented) -> Documented:
+    """Insert the Parameters and Attributes sections ahead of a docstring's Examples."""
+    signature = inspect.signature(cls).parameters
+    lines = ["Parameters", "----------"]
+    for name, (kind, meaning) in _PARAMETERS.items():
+        if name in signature:
+            lines.append(f"{name} : {kind}, default={signature[name].default!r}")
+            lines.append(textwrap.indent(textwrap.fill(meaning, 90), "    "))
+    sections = "\n".join([*lines, "", "Attributes", "----------", _ATTRIBUTES, "Examples\n"])
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("Examples\n", sections, 1)
+    return cls

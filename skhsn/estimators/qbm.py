@@ -1,0 +1,91 @@
+"""A single Boltzmann machine. Its hidden qubits are columns that are always missing."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from skhsn._checks import check_count, check_option
+from skhsn._storage import public
+from skhsn.estimators.base import first_parameter
+from skhsn.estimators.density import DensityModel
+from skhsn.estimators.documentation import documented
+from skhsn.inference.posterior import Posterior
+from skhsn.layers import Boltzmann, Layer, QuantumBoltzmann
+from skhsn.layers.stack import Rows, Stack, principal_components
+
+
+@public("skhsn")
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class QBM(DensityModel):
+    """One quantum Boltzmann machine, with optional hidden qubits, for binary data.
+
+    It is trained on the likelihood itself. `transform` gives the hidden qubits' means or, without
+    hidden qubits, each visible qubit's local field ``b + W s``. The learned Hamiltonian is in
+    `biases_`, `couplings_` and `transverse_fields_`, with the hidden qubits last.
+
+    Examples
+    --------
+    >>> from skhsn import QBM
+    >>> from skhsn.datasets import make_prototypes
+    >>> QBM(n_hidden=2, random_state=0).fit(make_prototypes(100, random_state=0)).couplings_.shape
+    (10, 10)
+    """
+
+    n_hidden: int = first_parameter(0)
+    quantum: bool = True
+    gamma: float = 0.5
+    connectivity: Any = None
+    binarize: str | float | None = "median"
+    hidden_layer_sizes: tuple[int, ...] = field(default=(), init=False)  # it has no network
+
+    @property
+    def biases_(self) -> np.ndarray:
+        """The fields b, of shape (n_qubits,)."""
+        return self._hamiltonian()["b"][0]
+
+    @property
+    def couplings_(self) -> np.ndarray:
+        """The couplings W, symmetric, of shape (n_qubits, n_qubits)."""
+        return self._stack().output.present(self._hamiltonian())["W"][0]
+
+    @property
+    def transverse_fields_(self) -> np.ndarray:
+        """The fields gamma, of shape (n_qubits,). Small data barely identify them."""
+        return self._hamiltonian()["gamma"][0]
+
+    def _hamiltonian(self) -> dict[str, np.ndarray]:
+        stack = self._stack()
+        return stack.output.describe(stack.decoders[0].forward(np.empty((1, 0)))[0])
+
+    def _layers(self, table: Any) -> list[Layer]:
+        if check_option(self.quantum, "quantum", (True, False)):
+            return [QuantumBoltzmann(connectivity=self.connectivity, gamma=self.gamma)]
+        return [Boltzmann(connectivity=self.connectivity)]
+
+    def _n_unobserved(self) -> int:
+        return check_count(self.n_hidden, "n_hidden", low=0)
+
+    def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
+        """An uncoupled hidden qubit is a saddle point, so each starts on a principal component."""
+        stack.initialise(rows, rng)
+        layer: Any = stack.output
+        axes, spread = principal_components(stack.features(rows), self.n_hidden, rng)
+        loadings = 0.3 * spread[:, None] * axes + rng.normal(0, 0.03, axes.shape)
+        hidden = layer.graph.second - self.n_features_in_
+        edges = np.flatnonzero(hidden >= 0)
+        layer.weights["couplings"][0, edges] = loadings[hidden[edges], layer.graph.first[edges]]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.architecture_["layers"][0].size - self.n_features_in_ or self.n_features_in_
+
+    def _embed(self, rows: Rows) -> np.ndarray:
+        spins, incomplete = rows.values.astype(np.float64), rows.missing().any(axis=1)
+        if incomplete.any():
+            holed = rows.take(incomplete)
+            spins[incomplete] = self._per_row(Posterior.completed, holed, conservative=False)
+        if spins.shape[1] > self.n_features_in_:
+            return spins[:, self.n_features_in_ :].clip(-1, 1)
+        return self.biases_ + spins @ self.couplings_

@@ -1,0 +1,179 @@
+"""The training loop: minibatches, validation, and the best weights so far."""
+
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from skhsn.inference.adam import Adam
+from skhsn.inference.objectives import Bound, Objective
+from skhsn.inference.posterior import Effort, Posterior, annealing_steps
+from skhsn.layers.stack import Rows, Stack
+from skhsn.samplers.base import BudgetExhausted, Context
+
+_CHECK_EFFORT = Effort(n_particles=16, n_ancestors=64, step_factor=0.5, table_budget=2.0**22)
+_CHECKED_CELLS = 2**16
+_MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
+
+
+class Sample(NamedTuple):
+    """Distinct rows and their positive weights."""
+
+    rows: Rows
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, weight: np.ndarray) -> "Sample":
+        kept = weight > 0
+        return cls(rows, weight) if kept.all() else cls(rows.take(kept), weight[kept])
+
+    def typical(self, count: int, rng: np.random.Generator) -> Rows:
+        """Up to `count` rows of equal weight."""
+        count = max(1, min(count, round(self.weight.sum())))
+        return self.rows.take(_systematic(self.weight, count, rng))
+
+    def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
+        """An unbiased subsample, for statistics that do not need every row."""
+        if len(self.weight) <= count:
+            return self
+        index, repeats = np.unique(_systematic(self.weight, count, rng), return_counts=True)
+        return Sample(self.rows.take(index), repeats.astype(np.float64))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """None leaves a setting to the size of the data."""
+
+    max_iter: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    alpha: float
+    coupling_penalty: float | None
+    n_iter_no_change: int
+    early_stopping: bool
+    verbose: bool = False
+
+
+class Trainer:
+    """After `run`, however it ends, `best` holds the weights to keep."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        objective: Objective,
+        schedule: Schedule,
+        data: Sample,
+        context: Context,
+        rng: np.random.Generator,
+        n_seen: float = 0.0,
+    ) -> None:
+        self.stack, self.schedule, self.data, self.rng = stack, schedule, data, rng
+        self.bound, self.adam = Bound(stack, objective, context, rng), Adam(stack.all_weights)
+        self.best, self.best_score = stack.all_weights.vector.copy(), -np.inf
+        self.history: dict[str, list[float]] = {"epoch": [], "train": [], "validation": []}
+        self.n_steps = 0
+
+        n_distinct, total = len(data.weight), data.weight.sum()
+        n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))
+        self.epoch_rows = max(1, n_rows)
+        self.batch_size = min(
+            schedule.batch_size or (128 if n_rows < 5000 else 256), self.epoch_rows
+        )
+        self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
+        self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
+        self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
+        self.prior_weight = schedule.alpha / (total + n_seen)
+        self.l1_penalty = schedule.coupling_penalty
+        if self.l1_penalty is None:
+            self.l1_penalty = _automatic_l1(stack.output.size, total + n_seen)
+        self._order = np.empty(0, np.int64)
+
+    @property
+    def n_epochs(self) -> int:
+        return max(1, -(-self.n_steps // self.steps_per_epoch))
+
+    def run(self, validation: Sample | None) -> None:
+        schedule = self.schedule
+        max_steps = int(np.clip(16 * self.epoch_rows**0.6, 50, 8000))
+        if schedule.max_iter is not None:
+            max_steps = schedule.max_iter * self.steps_per_epoch
+        interval = int(np.clip(4 * self.steps_per_epoch, 25, 400))
+        n_checked = int(np.clip(_CHECKED_CELLS // self.stack.output.size, 128, 4096))
+        monitored = {"train": self.data.at_most(n_checked // 4, self.rng)}
+        if validation is not None:
+            monitored["validation"] = validation.at_most(n_checked, self.rng)
+        stops_early = schedule.early_stopping and validation is not None
+
+        stale = 0
+        bar = tqdm(total=max_steps, unit="step", disable=not schedule.verbose)
+        with bar, np.errstate(all="ignore"):
+            self._check(monitored, stops_early)
+            while self.n_steps < max_steps and stale < schedule.n_iter_no_change:
+                try:
+                    for _ in range(min(interval, max_steps - self.n_steps)):
+                        self._step(min(1, 2 * (1 - self.n_steps / max_steps)))
+                        bar.update()
+                except BudgetExhausted as error:
+                    if not self.n_steps:
+                        raise
+                    message = f"{error} Training ended after {self.n_steps} steps."
+                    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                    max_steps = self.n_steps
+                improved = self._check(monitored, stops_early)
+                stale = 0 if improved or not stops_early else stale + 1
+                bar.set_postfix({name: self.history[name][-1] for name in monitored}, refresh=False)
+
+    def run_epoch(self) -> None:
+        """One pass at a constant learning rate, for data that comes in pieces."""
+        with np.errstate(all="ignore"):
+            for _ in range(self.steps_per_epoch):
+                self._step(1.0)
+            self._check({"train": self.data.at_most(self.batch_size, self.rng)}, False)
+
+    def _step(self, pace: float) -> None:
+        rows, weight = self.data
+        if not self.is_full_batch:
+            if len(self._order) < self.batch_size:
+                fresh = self.rng.permutation(_systematic(weight, self.epoch_rows, self.rng))
+                self._order = np.concatenate([self._order, fresh])
+            batch, self._order = self._order[: self.batch_size], self._order[self.batch_size :]
+            rows, weight = rows.take(batch), np.ones(len(batch))
+        self.bound.evaluate(rows, weight / weight.sum())
+        assert self.l1_penalty is not None
+        self.adam.step(pace * self.learning_rate, self.prior_weight, self.l1_penalty)
+        self.n_steps += 1
+
+    def _check(self, monitored: dict[str, Sample], by_validation: bool) -> bool:
+        """Score the averaged weights, and keep them if they are the best, or else the latest."""
+        vector = self.stack.all_weights.vector
+        current, vector[:] = vector.copy(), self.adam.average
+        posterior = Posterior(self.stack, 0, _CHECK_EFFORT)
+        scores = dict.fromkeys(("train", "validation"), np.nan)
+        for name, (rows, weight) in monitored.items():
+            scores[name] = float(posterior.log_likelihood(rows) @ weight / weight.sum())
+        self.bound.n_steps = [max(4, steps // 2) for steps in annealing_steps(self.stack)]
+        for name, value in {"epoch": self.n_steps / self.steps_per_epoch, **scores}.items():
+            self.history[name].append(value)
+        if by_validation:
+            improved = scores["validation"] > self.best_score
+        else:  # a run that has diverged is worse than no training at all
+            improved = scores["train"] >= self.history["train"][0] - 1
+        if improved:
+            self.best, self.best_score = vector.copy(), scores["validation"]
+        vector[:] = current
+        return improved
+
+
+def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` row indices, each as often as its share of the weight allows, to within one."""
+    cumulative = weight.cumsum()
+    marks = (np.arange(count) + rng.random()) * (cumulative[-1] / count)
+    return np.minimum(cumulative.searchsorted(marks, "right"), len(weight) - 1)
+
+
+def _automatic_l1(n_columns: int, n_rows: float) -> float:
+    """A fraction of the sampling noise of a correlation, which grows with the table's width."""
+    return 0.5 * min(1, n_columns / 64) / np.sqrt(n_rows)

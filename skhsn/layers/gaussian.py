@@ -1,0 +1,274 @@
+"""Gaussian layers.
+
+The precision is A'A, with A = diag(exp(a)) (I + L) B lower triangular. B whitens the residuals that
+the initial model leaves and then stays fixed, so a prior at a = L = 0 shrinks every machine towards
+one sensible covariance. Diagonal and spherical layers have no L and keep A as a vector.
+"""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from skhsn._checks import check_option
+from skhsn._storage import public
+from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Training
+from skhsn.layers.network import Outputs
+from skhsn.layers.weights import Weight
+from skhsn.samplers import noise
+
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+_MAX_LOG_SCALE = 4.0  # a column of repeated values would otherwise drive its variance to zero
+_MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
+_MAX_AUTO_FULL_SIZE = 128
+_MAX_FULL_SIZE = 1024
+_RIDGE = 0.003
+_MEAN_PRIOR = (0.1, 1.0)
+_SCALE_PRIOR = (3.0, 10.0)
+_SHEAR_PRIOR = (10.0, 30.0)
+
+
+@public("skhsn.layers")
+class Gaussian(Layer):
+    """A layer of real units. At the top of a stack it is a standard normal.
+
+    Parameters
+    ----------
+    size : int, default=None
+        Number of units. The last layer takes its size from the data.
+    covariance_type : {"diag", "spherical", "full", "auto"}, default="diag"
+        "auto" is full up to 128 units and diagonal beyond. "full" takes up to 1024. An output
+        layer is spherical in units of each column's standard deviation.
+
+    Examples
+    --------
+    >>> from skhsn.layers import Gaussian
+    >>> Gaussian(2)
+    Gaussian(size=2)
+    """
+
+    def __init__(self, size: int | None = None, covariance_type: str = "diag") -> None:
+        self.size = size
+        self.covariance_type = covariance_type
+
+    def resolve(self, size: int, place: Place) -> Self:
+        options = ("diag", "spherical", "full", "auto")
+        kind = check_option(self.covariance_type, "covariance_type", options)
+        if kind == "auto":
+            kind = "full" if size <= _MAX_AUTO_FULL_SIZE else "diag"
+        if kind == "full" and size > _MAX_FULL_SIZE:
+            raise ValueError(
+                f'covariance_type="full" takes at most {_MAX_FULL_SIZE} units, got {size}. '
+                'Use "diag".'
+            )
+        return super().resolve(size, place).set_params(covariance_type=kind)
+
+    def build(self, place: Place) -> Distribution:
+        assert self.size is not None
+        if not place.has_parent and not place.is_output:
+            return StandardNormal(self.size)
+        if self.covariance_type == "full":
+            return FullGaussian(self.size)
+        return DiagonalGaussian(self.size, 1 if self.covariance_type == "spherical" else self.size)
+
+
+class DiagonalGaussian(Distribution):
+    def __init__(self, size: int, n_scales: int) -> None:
+        groups = (size, *_MEAN_PRIOR, 0, 1), (n_scales, *_SCALE_PRIOR, 0, 1)
+        super().__init__(size, Outputs.of(*groups))
+        self.declared = {"whitening": Weight((n_scales,), rate=0)}
+
+    def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
+        variance = np.maximum((start.rows**2).mean(axis=0) - (start.loadings**2).sum(axis=0), 0)
+        whitening = self.weights["whitening"]
+        whitening[:] = ((variance if whitening.size > 1 else variance.mean()) + _RIDGE) ** -0.5
+        return np.concatenate([start.mean, np.zeros(whitening.size)]), start.loadings
+
+    def _parts(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The means and the inverse standard deviations, each (M, 1, size)."""
+        mean = theta[:, None, : self.size]
+        factor = np.exp(_bounded(theta[:, None, self.size :])) * self.weights["whitening"]
+        return mean, np.broadcast_to(factor, mean.shape)
+
+    def log_prob(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+    ) -> np.ndarray:
+        mean, factor = self._parts(theta)
+        if accuracy.blur:
+            factor = factor / np.sqrt(1 + (accuracy.blur * factor) ** 2)
+        terms = np.log(factor) - HALF_LOG_2PI - 0.5 * ((values - mean) * factor) ** 2
+        return terms.sum(axis=2, where=~np.isnan(values))
+
+    def gradient(
+        self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
+    ) -> tuple[np.ndarray, np.ndarray]:
+        mean, factor = self._parts(theta)
+        missing = np.isnan(values)
+        whitened = np.where(missing, 0, (values - mean) * factor)
+        d_mean = weight[..., None] * whitened * factor
+        d_scale = (weight[:, None] @ (~missing - whitened**2))[:, 0]
+        raw = theta[:, self.size :]
+        if raw.shape[1] < self.size:
+            d_scale = d_scale.sum(axis=1, keepdims=True)
+        return np.concatenate([d_mean.sum(axis=1), d_scale * _slope(raw)], axis=1), -d_mean
+
+    def sample(
+        self,
+        theta: np.ndarray,
+        machine: np.ndarray,
+        given: np.ndarray | None,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+    ) -> np.ndarray:
+        mean, factor = self._parts(theta)
+        draws = mean[machine, 0] + ndtri(noise.uniforms(seeds, self.size)) / factor[machine, 0]
+        return draws if given is None else np.where(np.isnan(given), draws, given)
+
+    def mean(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+    ) -> np.ndarray:
+        return np.where(np.isnan(values), self._parts(theta)[0], values)
+
+    def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        mean, factor = self._parts(theta)
+        return {"mean": mean[:, 0], "covariance": factor[:, 0] ** -2}
+
+    def present(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return parameters | {"covariance": parameters["covariance"][..., None] * np.eye(self.size)}
+
+
+class StandardNormal(DiagonalGaussian):
+    def __init__(self, size: int) -> None:
+        Distribution.__init__(self, size, Outputs.of())
+        self.parts = np.zeros((1, 1, size)), np.ones((1, 1, size))
+
+    def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty(0), np.empty((0, 0))
+
+    def _parts(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.parts
+
+    def gradient(
+        self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return theta, -weight[..., None] * values
+
+
+class FullGaussian(Distribution):
+    def __init__(self, size: int) -> None:
+        self.below = np.tril_indices(size, -1)
+        n_shears, rate = len(self.below[0]), min(1, (8 / size) ** 0.5)
+        self.shares_shear = size > _MAX_CONDITIONAL_SIZE
+        groups = [(size, *_MEAN_PRIOR, 0, 1), (size, *_SCALE_PRIOR, 0, 1)]
+        groups.append((0 if self.shares_shear else n_shears, *_SHEAR_PRIOR, 0, rate))
+        super().__init__(size, Outputs.of(*groups))
+        self.declared = {"whitening": Weight((size, size), rate=0)}
+        if self.shares_shear:
+            self.declared["shear"] = Weight((n_shears,), _SHEAR_PRIOR[1] * size / 8, rate=rate / 4)
+
+    def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
+        n_rows = len(start.rows)
+        residual = start.rows.T @ start.rows / n_rows - start.loadings.T @ start.loadings
+        shrinkage = self.size / (self.size + 8 * n_rows)
+        ridge = _RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
+        root = np.linalg.cholesky((1 - shrinkage) * residual + np.diag(ridge))
+        self.weights["whitening"][:] = np.tril(np.linalg.inv(root))
+        return np.pad(start.mean, (0, len(self.outputs.rate) - self.size)), start.loadings
+
+    def _factor(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A, of shape (M, size, size), and exp(a)."""
+        n = self.size
+        shear = self.weights["shear"][None] if self.shares_shear else theta[:, 2 * n :]
+        unit = np.tile(np.eye(n), (len(shear), 1, 1))
+        unit[:, *self.below] = shear
+        scale = np.exp(_bounded(theta[:, n : 2 * n, None]))
+        return scale * (unit @ self.weights["whitening"]), scale
+
+    def _complete(
+        self, factor: np.ndarray, residual: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Residuals with NaN at its conditional mean; rows R whose R'R is the conditional
+        covariance; and the log of the volume that the missing entries span."""
+        missing = np.isnan(residual)
+        n_missing = missing.sum(axis=2)
+        if not (most := n_missing.max()):
+            return residual, residual[:, :, None][:, :, :0], np.zeros(1)
+        order = np.argsort(~missing, axis=2, kind="stable")[..., :most]
+        padding = np.arange(most) >= n_missing[..., None]
+        picker = np.eye(self.size)[order] * ~padding[..., None]
+        columns = picker @ factor[:, None].mT
+        root = np.linalg.cholesky(columns @ columns.mT + padding[..., None] * np.eye(most))
+        spread = np.linalg.inv(root) @ picker
+        known = np.where(missing, 0, residual)
+        pull = (known @ factor.mT @ factor)[..., None]
+        log_volume = n_missing * HALF_LOG_2PI - np.log(root.diagonal(0, 2, 3)).sum(axis=2)
+        return known - (spread.mT @ (spread @ pull))[..., 0], spread, log_volume
+
+    def log_prob(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+    ) -> np.ndarray:
+        factor, _ = self._factor(theta)
+        if accuracy.blur:
+            widened = np.eye(self.size) + accuracy.blur**2 * factor @ factor.mT
+            factor = np.linalg.solve(np.linalg.cholesky(widened), factor)
+        residual, _, log_volume = self._complete(factor, values - theta[:, None, : self.size])
+        whitened = residual @ factor.mT
+        log_peak = (np.log(factor.diagonal(0, 1, 2)) - HALF_LOG_2PI).sum(axis=1, keepdims=True)
+        return log_peak + log_volume - 0.5 * np.einsum("mvi,mvi->mv", whitened, whitened)
+
+    def gradient(
+        self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
+    ) -> tuple[np.ndarray, np.ndarray]:
+        n = self.size
+        factor, scale = self._factor(theta)
+        residual, spread, _ = self._complete(factor, values - theta[:, None, :n])
+        weighted = weight[..., None] * residual
+        scatter = weighted.mT @ residual
+        if spread.size:
+            spread = (np.sqrt(weight)[..., None, None] * spread).reshape(len(theta), -1, n)
+            scatter += spread.mT @ spread
+        d_mean, d_factor = weighted @ (factor.mT @ factor), -factor @ scatter
+        d_scale = weight.sum(axis=1, keepdims=True) + (d_factor * factor).sum(axis=2)
+        parts = [d_mean.sum(axis=1), d_scale * _slope(theta[:, n : 2 * n])]
+        d_unit, whitening = scale * d_factor, self.weights["whitening"]
+        if self.shares_shear:
+            self.gradients["shear"][:] = (d_unit.sum(axis=0) @ whitening.T)[self.below]
+        else:
+            parts.append((d_unit @ whitening.T)[:, *self.below])
+        return np.concatenate(parts, axis=1), -d_mean
+
+    def sample(
+        self,
+        theta: np.ndarray,
+        machine: np.ndarray,
+        given: np.ndarray | None,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+    ) -> np.ndarray:
+        factor, _ = self._factor(theta)
+        white = ndtri(noise.uniforms(seeds, self.size))[..., None]
+        draws = theta[machine, : self.size] + (np.linalg.inv(factor)[machine] @ white)[..., 0]
+        if given is not None:  # a draw, moved by the regression on its error, is a conditional draw
+            draws += self._complete(factor[machine], (given - draws)[:, None])[0][:, 0]
+        return draws
+
+    def mean(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+    ) -> np.ndarray:
+        mean = theta[:, None, : self.size]
+        return mean + self._complete(self._factor(theta)[0], values - mean)[0]
+
+    def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        root = np.linalg.inv(self._factor(theta)[0])
+        return {"mean": theta[:, : self.size], "covariance": root @ root.mT}
+
+    def floats_per_value(self, incomplete: bool) -> int:
+        return self.size**2 if incomplete else self.size
+
+
+def _bounded(raw: np.ndarray) -> np.ndarray:
+    return _MAX_LOG_SCALE * np.tanh(raw / _MAX_LOG_SCALE)
+
+
+def _slope(raw: np.ndarray) -> np.ndarray:
+    return 1 - np.tanh(raw / _MAX_LOG_SCALE) ** 2

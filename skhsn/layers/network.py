@@ -1,0 +1,96 @@
+"""The small networks between layers: tanh units, and a linear skip from input to output."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from skhsn.layers.weights import Trainable, Weight
+
+_HIDDEN_PRECISION = 1.0
+_REFERENCE_WIDTH = 20  # wider layers take smaller steps, so that their outputs move as much
+
+
+class Outputs(NamedTuple):
+    """How each of a network's outputs is trained. Fields have one entry per output."""
+
+    offset_precision: np.ndarray  # prior on the part that is the same for every input
+    variation_precision: np.ndarray  # prior on how far the output varies with the input
+    sparsity: np.ndarray
+    rate: np.ndarray
+
+    @classmethod
+    def of(cls, *groups: tuple[float, ...]) -> "Outputs":
+        """From groups of (count, offset precision, variation precision, sparsity, rate)."""
+        table = np.array(groups, np.float64).reshape(-1, 5)
+        return cls(*np.repeat(table[:, 1:], table[:, 0].astype(int), axis=0).T)
+
+
+class Network(Trainable):
+    def __init__(self, n_inputs: int, hidden_sizes: tuple[int, ...], outputs: Outputs) -> None:
+        n_outputs = len(outputs.rate)
+        self.n_inputs = n_inputs
+        sizes = (n_inputs, *hidden_sizes) if n_inputs and n_outputs else (n_inputs,)
+        self.hidden = [(f"weights{k}", f"bias{k}") for k in range(len(sizes) - 1)]
+        self.declared = {}
+        for (weights, bias), (fan_in, fan_out) in zip(self.hidden, pairwise(sizes), strict=True):
+            precision = _HIDDEN_PRECISION * fan_in
+            self.declared[weights] = Weight((fan_in, fan_out), precision, rate=_rate(fan_in))
+            self.declared[bias] = Weight((fan_out,), _HIDDEN_PRECISION)
+        width = n_inputs + (sizes[-1] if self.hidden else 0)
+        self.widest = max(*sizes, width, n_outputs)
+        self.declared["weights"] = Weight(
+            (width, n_outputs),
+            outputs.variation_precision * width,
+            outputs.sparsity,
+            outputs.rate * _rate(width),
+        )
+        self.declared["bias"] = Weight(
+            (n_outputs,), outputs.offset_precision, outputs.sparsity, outputs.rate
+        )
+
+    def initialise(self, bias: np.ndarray, skip: np.ndarray, rng: np.random.Generator) -> None:
+        """Start close to the linear map ``bias + inputs @ skip``; `skip` fills the first outputs."""
+        for weights_name, bias_name in self.hidden:
+            weights, offsets = self.weights[weights_name], self.weights[bias_name]
+            weights[:] = rng.normal(0, len(weights) ** -0.5, weights.shape)
+            offsets[:] = rng.normal(0, 0.5, offsets.shape)
+        last, n_driven = self.weights["weights"], skip.shape[1]
+        last[:, :n_driven] = rng.normal(0, 0.1 / max(len(last), 1) ** 0.5, (len(last), n_driven))
+        last[: self.n_inputs, :n_driven] += skip
+        self.weights["bias"][:] = bias
+
+    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The outputs, and the activations that `backward` needs."""
+        activations = [inputs]
+        for weights, bias in self.hidden:
+            hidden = activations[-1] @ self.weights[weights]
+            hidden += self.weights[bias]
+            activations.append(np.tanh(hidden, out=hidden))
+        features = np.concatenate([inputs, activations[-1]], axis=1) if self.hidden else inputs
+        outputs = features @ self.weights["weights"]
+        outputs += self.weights["bias"]
+        return outputs, [*activations, features]
+
+    def backward(
+        self, activations: list[np.ndarray], d_outputs: np.ndarray, to_inputs: bool
+    ) -> np.ndarray | None:
+        """Write the weights' gradients, and return the inputs' if `to_inputs`."""
+        np.matmul(activations[-1].T, d_outputs, out=self.gradients["weights"])
+        np.add.reduce(d_outputs, out=self.gradients["bias"])
+        last = self.weights["weights"]
+        d_inputs = d_outputs @ last[: self.n_inputs].T if to_inputs else None
+        delta, above = d_outputs, last[self.n_inputs :]
+        for k, (weights, bias) in reversed(list(enumerate(self.hidden))):
+            delta = delta @ above.T
+            delta *= 1 - activations[k + 1] ** 2
+            np.matmul(activations[k].T, delta, out=self.gradients[weights])
+            np.add.reduce(delta, out=self.gradients[bias])
+            above = self.weights[weights]
+        if d_inputs is not None and self.hidden:
+            d_inputs += delta @ above.T
+        return d_inputs
+
+
+def _rate(fan_in: int) -> float:
+    return (_REFERENCE_WIDTH / max(fan_in, _REFERENCE_WIDTH)) ** 0.5

@@ -1,0 +1,133 @@
+"""Traces, probabilities and draws of machines too large to enumerate, for any sampler's model.
+
+Every function runs one chain per entry of `machine`, from that entry's own seed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from skhsn.ising import IsingBatch
+from skhsn.samplers.ball import log_ball_ratio
+from skhsn.samplers.chains import Chains, schedule
+from skhsn.samplers.lanes import LANES
+from skhsn.samplers.trotter.chains import TrotterChains
+
+_PIECE_BYTES = 1 << 21
+_SWEEPS_PER_MEAN = 8
+
+Work = Callable[[Chains, IsingBatch, np.ndarray, np.ndarray], np.ndarray]
+
+
+def log_trace(
+    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
+) -> np.ndarray:
+    """The log of an unbiased estimate of each clamped trace; a mean-field value at 0 steps."""
+
+    def work(chains: Chains, part: IsingBatch, local: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        steps = _forward_steps(part, clamp[rows[0]], n_steps)
+        if steps == 0:
+            return chains.log_base_trace()
+        chains.restart()
+        return chains.log_base_trace() + chains.anneal(schedule(steps))
+
+    return _in_pieces(ising, machine, clamp, seeds, work)
+
+
+def log_prob(
+    ising: IsingBatch,
+    machine: np.ndarray,
+    clamp: np.ndarray,
+    seeds: np.ndarray,
+    n_steps: int,
+    radius: int = 0,
+) -> np.ndarray:
+    """The log of an unbiased estimate of the chance that `draw` agrees with each clamp.
+
+    The couplings are annealed forward under the clamp, then in reverse without it (Burda, Grosse
+    and Salakhutdinov, 2015). Dividing by a forward estimate of Z instead would flatter the model.
+    With a `radius`, that many of the clamped qubits may disagree.
+    """
+
+    def work(chains: Chains, part: IsingBatch, local: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        total = chains.log_base_trace()
+        chains.restart()
+        if steps := _forward_steps(part, clamp[rows[0]], n_steps):
+            total += chains.anneal(schedule(steps))
+        if radius:
+            total += log_ball_ratio(
+                part, local, clamp[rows], chains.overlaps(), seeds[rows], radius
+            )
+        chains.set_clamp(None)
+        return total + chains.anneal(schedule(n_steps), reverse=True) - chains.log_base_trace()
+
+    return _in_pieces(ising, machine, clamp, seeds, work, 4 * ising.graph.n_edges * (radius > 0))
+
+
+def draw(
+    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
+) -> np.ndarray:
+    """Slice 0 at the end of a forward anneal: int8 spins."""
+
+    def work(chains: Chains, *_: object) -> np.ndarray:
+        chains.restart()
+        chains.anneal(schedule(n_steps))
+        return chains.spins()
+
+    return _in_pieces(ising, machine, clamp, seeds, work)
+
+
+def mean_spins(
+    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
+) -> np.ndarray:
+    """Slice 0 averaged over a few sweeps after a forward anneal."""
+
+    def work(chains: Chains, part: IsingBatch, local: np.ndarray, _: np.ndarray) -> np.ndarray:
+        chains.restart()
+        chains.anneal(schedule(n_steps))
+        total = np.zeros((len(local), part.n_qubits), np.int8)
+        for _sweep in range(_SWEEPS_PER_MEAN):
+            chains.settle(1)
+            total += chains.spins()
+        return total / _SWEEPS_PER_MEAN
+
+    return _in_pieces(ising, machine, clamp, seeds, work)
+
+
+def _forward_steps(ising: IsingBatch, clamp: np.ndarray, n_steps: int) -> int:
+    """A complete clamp leaves little to anneal, and in a classical machine nothing."""
+    if not clamp.all():
+        return n_steps
+    return 0 if ising.n_slices == 1 else n_steps // 8
+
+
+def _in_pieces(
+    ising: IsingBatch,
+    machine: np.ndarray,
+    clamp: np.ndarray,
+    seeds: np.ndarray,
+    work: Work,
+    extra_bytes: int = 0,
+) -> np.ndarray:
+    """Run `work` on cache-sized groups of chains, whose clamps are all complete or all partial."""
+    kind: type[Chains] = TrotterChains
+    if ising.n_slices is None:
+        from skhsn.samplers.ctqmc.chains import ContinuousChains
+
+        kind = ContinuousChains
+    size = LANES * max(1, _PIECE_BYTES // (kind.bytes_per_chain(ising) + extra_bytes) // LANES)
+    complete = clamp.all(axis=1)
+    groups = np.flatnonzero(complete), np.flatnonzero(~complete)
+    results = []
+    for group in groups:
+        for start in range(0, len(group), size):
+            rows = group[start : start + size]
+            used, local = np.unique(machine[rows], return_inverse=True)
+            part = ising.take(used)
+            chains = kind(part, local, seeds[rows])
+            chains.set_clamp(clamp[rows])
+            results.append(work(chains, part, local, rows))
+    grouped = np.concatenate(results)
+    ordered = np.empty_like(grouped)
+    ordered[np.concatenate(groups)] = grouped
+    return ordered

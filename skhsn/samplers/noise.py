@@ -1,0 +1,44 @@
+"""Random numbers that are a pure function of a seed per item, so that batching changes nothing."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.stats import qmc
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _mix(value: np.ndarray) -> np.ndarray:
+    """The output function of SplitMix64."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+def spawn(seeds: np.ndarray, count: int) -> np.ndarray:
+    """`count` new seeds from each, along a new last axis."""
+    return _mix(seeds[..., None] + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64))
+
+
+def salted(seeds: np.ndarray, salt: int) -> np.ndarray:
+    """Other seeds of the same shape, unrelated for each salt."""
+    return _mix(seeds ^ np.uint64((salt + 1) * 0xD1B54A32D192ED03 % 2**64))
+
+
+def uniforms(seeds: np.ndarray, count: int) -> np.ndarray:
+    """`count` numbers in (0, 1) from each seed, along a new last axis."""
+    return ((spawn(seeds, count) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+def content_seeds(rows: np.ndarray, seed: int) -> np.ndarray:
+    """A seed per row that depends on `seed` and on the row's values alone."""
+    # float32 forgives the last bits, in which two routes to the same table may differ.
+    words = np.nan_to_num(rows.clip(-1e30, 1e30) if rows.dtype.kind == "f" else rows, nan=1e31)
+    words = (words.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
+    return _mix(_mix(words + spawn(np.array([seed], np.uint64), rows.shape[1])).sum(axis=1))
+
+
+@lru_cache(maxsize=16)
+def even_points(count: int, n_dimensions: int) -> np.ndarray:
+    """Sobol points in the open unit cube; `count` is a power of two. Do not write to them."""
+    return qmc.Sobol(n_dimensions, scramble=False).random(count) + 0.5 / count
