@@ -3,6 +3,7 @@
 from skhsn.samplers.annealer import AnnealerSampler
 from skhsn.samplers.auxiliary import AuxSampler, breakpoint_energy
 from skhsn.samplers.base import BudgetExhausted, Context, Sampler
+from skhsn.samplers.ctqmc.sampler import CTQMCSampler
 from skhsn.samplers.exact import ExactSampler
 from skhsn.samplers.trotter.sampler import TrotterSampler
 
@@ -10,6 +11,7 @@ __all__ = [
     "AnnealerSampler",
     "AuxSampler",
     "BudgetExhausted",
+    "CTQMCSampler",
     "Context",
     "ExactSampler",
     "Sampler",

@@ -44,6 +44,9 @@ class Chains(Protocol):
         subtracts that term.
         """
 
+    def resample(self, replaced: np.ndarray, parents: np.ndarray) -> None:
+        """Give each `replaced` chain a copy of its parent's path. Each keeps its own generator."""
+
     def settle(self, n_sweeps: int) -> None:
         """Move `n_sweeps` times at strength 1."""
 

@@ -70,6 +70,10 @@ class TrotterChains:
         self._advance(strengths, reverse, log_weight)
         return log_weight.ravel()[: len(self.machine)].astype(np.float64)
 
+    def resample(self, replaced: np.ndarray, parents: np.ndarray) -> None:
+        copies = self.paths[parents // LANES, ..., parents % LANES]
+        self.paths[replaced // LANES, ..., replaced % LANES] = copies
+
     def settle(self, n_sweeps: int) -> None:
         self._advance(np.ones(n_sweeps))
 

@@ -1,0 +1,62 @@
+"""The public face of the continuous-time chains."""
+
+import numpy as np
+
+from skhsn._storage import public
+from skhsn.ising import IsingBatch
+from skhsn.samplers.chain_sampler import ChainSampler
+from skhsn.samplers.chains import Chains
+from skhsn.samplers.ctqmc.chains import ContinuousChains
+from skhsn.samplers.trotter.chains import TrotterChains
+
+_STRONG_FIELD = 3.0
+_MAX_ANNEALED_QUBITS = 16  # beyond this a training step's population is too small to stay diverse
+
+
+@public("skhsn.samplers")
+class CTQMCSampler(ChainSampler):
+    """Continuous-time quantum Monte Carlo: the true quantum machine, with no Trotter error.
+
+    A world-line is its spin at time 0 and the times of its kinks. Each line is redrawn whole, on a
+    fresh random set of cuts, so a sweep costs about ``n_edges * (1 + gamma)**2`` and chains do not
+    freeze as gamma falls. The couplings are switched on by population annealing, which keeps the
+    weights of separate modes right and also estimates the partition function.
+
+    An estimator with this sampler ignores its `n_slices`. gamma may be at most 1000.
+
+    Parameters
+    ----------
+    n_reads : int, default=None
+        Chains per Hamiltonian. None is 1000 on its own, and in a fit about 128 per step, shared
+        among the rows.
+    n_sweeps : int, default=None
+        Passes over the qubits per chain. None is 64 on its own. In a fit it is 4, from chains that
+        start at the data; a strongly coupled machine of up to 16 qubits that many rows share gets
+        its free phase from population annealing instead.
+    n_jobs : int, default=None
+        Threads. Results do not depend on it.
+
+    Examples
+    --------
+    >>> from skhsn import TransverseIsing
+    >>> from skhsn.samplers import CTQMCSampler
+    >>> ising = TransverseIsing([0.5, 0.0], [[0, 1], [1, 0]], gamma=1.0)
+    >>> CTQMCSampler().moments(ising, random_state=0).zz.round(1)
+    array([[0. , 0.5],
+           [0.5, 0. ]])
+    >>> print(CTQMCSampler().log_partition(ising, random_state=0).round(1))
+    2.7
+    """
+
+    def model_slices(self, n_slices: int | None) -> None:
+        return None
+
+    def _chains(self, ising: IsingBatch) -> type[Chains]:
+        return ContinuousChains if ising.n_slices is None else TrotterChains
+
+    def _needs_annealing(self, ising: IsingBatch) -> bool:
+        """Whether random neighbours exert fields that a few sweeps cannot overcome."""
+        if ising.n_qubits > _MAX_ANNEALED_QUBITS:
+            return False
+        mean_square_field = 2 * np.square(ising.couplings).sum(axis=1).max() / ising.n_qubits
+        return bool(mean_square_field > _STRONG_FIELD**2)
