@@ -35,10 +35,10 @@ class Chains(Protocol):
     def restart(self) -> None:
         """Draw every path afresh, exactly, at strength 0."""
 
-    def anneal(self, strengths: np.ndarray, reverse: bool = False) -> np.ndarray:
+    def anneal(self, strengths: np.ndarray, reverse: bool = False, start: float = 0) -> np.ndarray:
         """Make one transition per strength, and return each chain's log importance weight.
 
-        With a strength of 0 implied before the first, a forward run adds
+        With the strength `start` before the first, a forward run adds
         (strengths[k] - strengths[k - 1]) V and then moves at strengths[k], for k upward. A reverse
         run goes downward: it moves by the time-reversed transition at strengths[k], then
         subtracts that term.

@@ -8,7 +8,6 @@ import numpy as np
 
 from skhsn.samplers.chains import Chains
 
-_STEPS_PER_CHECK = 4
 _MIN_EFFECTIVE_SHARE = 0.7
 
 
@@ -22,17 +21,18 @@ def anneal_populations(
     """
     starts = np.cumsum(sizes) - sizes
     log_ratio, log_weight = np.zeros(len(sizes)), np.zeros(sizes.sum())
-    for step, rise in enumerate(np.diff(strengths, prepend=0), 1):
-        strength = strengths[step - 1 : step]
-        log_weight += chains.anneal(strength) * (rise / strength)  # it counts the rise from 0
-        is_last = step == len(strengths)
-        if step % _STEPS_PER_CHECK and not is_last:
-            continue
+    done, stride = 0, max(2, len(strengths) // 8)
+    while done < len(strengths):
+        reached = strengths[done - 1] if done else 0
+        log_weight += chains.anneal(strengths[done : done + stride], start=reached)
+        done += stride
         peak = np.maximum.reduceat(log_weight, starts)
         weight = np.exp(log_weight - peak.repeat(sizes))
         mean = np.add.reduceat(weight, starts) / sizes
         weight /= mean.repeat(sizes)
-        due = is_last | (sizes < _MIN_EFFECTIVE_SHARE * np.add.reduceat(weight**2, starts))
+        uneven = sizes < _MIN_EFFECTIVE_SHARE * np.add.reduceat(weight**2, starts)
+        stride = max(2, stride // 2) if uneven.any() else 2 * stride
+        due = uneven | (done >= len(strengths))
         if due.any():
             resampled = due.repeat(sizes)
             copies = _systematic_copies(np.where(resampled, weight, 1), sizes, rng)

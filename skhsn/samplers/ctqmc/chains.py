@@ -90,6 +90,7 @@ class ContinuousChains(TrotterChains):
         reverse: bool = False,
         log_weight: np.ndarray = _NO_LANES,
         tally: tuple[np.ndarray, ...] = _NO_TALLY,
+        start: float = 0,
     ) -> None:
         self._update_means()
         n_qubits, done = self.ising.n_qubits, 0
@@ -100,7 +101,8 @@ class ContinuousChains(TrotterChains):
             scratch = (rows[:room], rows[room:], rows[2 * room :])
             work = (scratch, _zero_lanes(n_tallies), np.empty_like(self.paths[0]))
             chains = ((self.sites, self.links, self.means), self.paths, self.depth, self.state)
-            done = kernels.advance(*chains, strengths, reverse, log_weight, tally, done, work)
+            course = (float(start), strengths, reverse)
+            done = kernels.advance(*chains, *course, log_weight, tally, done, work)
             if done == self.n_blocks:
                 return
             self._make_room()

@@ -196,6 +196,7 @@ def advance(
     paths: np.ndarray,
     depth: np.ndarray,
     state: np.ndarray,
+    start: float,
     strengths: np.ndarray,
     reverse: bool,
     log_weight: np.ndarray,
@@ -223,7 +224,7 @@ def advance(
         for step in range(len(strengths)):
             k = len(strengths) - 1 - step if reverse else step
             strength = np.float32(strengths[k])
-            rise = strengths[k] - strengths[k - 1] if k else strengths[0]
+            rise = strengths[k] - (strengths[k - 1] if k else start)
             # Weigh, sweep, flip and tally, or the reverse. Each is written once, to compile once.
             for turn in range(4):
                 stage = 3 - turn if reverse else turn

@@ -5,6 +5,7 @@ import numpy as np
 from skhsn.ising import IsingBatch, Moments
 from skhsn.samplers.lanes import LANES, empty_lanes, from_lanes, stream_states, to_lanes
 from skhsn.samplers.trotter import kernels
+from skhsn.samplers.trotter.lines import TAIL_ROWS
 
 _NO_LANES = np.empty((0, LANES), np.float32)
 _NO_ROWS, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
@@ -64,10 +65,10 @@ class TrotterChains:
         self._update_means()
         self._advance(np.zeros(1))
 
-    def anneal(self, strengths: np.ndarray, reverse: bool = False) -> np.ndarray:
+    def anneal(self, strengths: np.ndarray, reverse: bool = False, start: float = 0) -> np.ndarray:
         self._update_means()
         log_weight = np.empty((self.n_blocks, LANES), np.float32)
-        self._advance(strengths, reverse, log_weight)
+        self._advance(strengths, reverse, log_weight, start=start)
         return log_weight.ravel()[: len(self.machine)].astype(np.float64)
 
     def resample(self, replaced: np.ndarray, parents: np.ndarray) -> None:
@@ -109,12 +110,14 @@ class TrotterChains:
         reverse: bool = False,
         log_weight: np.ndarray = _NO_LANES,
         tally: tuple[np.ndarray, ...] = _NO_TALLY,
+        start: float = 0,
     ) -> None:
-        n_rows = 7 * (self.n_slices + kernels.SLICES_AT_ONCE)
+        n_rows = (1 + TAIL_ROWS) * (self.n_slices + kernels.SLICES_AT_ONCE)
         if tally is not _NO_TALLY:
             n_rows += 2 * self.ising.n_qubits + self.ising.graph.n_edges
         arrays = (self.sites, self.links, self.means, self.paths, self.state)
-        kernels.advance(*arrays, strengths, reverse, _zero_lanes(n_rows), log_weight, tally)
+        work = _zero_lanes(n_rows)
+        kernels.advance(*arrays, float(start), strengths, reverse, work, log_weight, tally)
 
 
 def _zero_lanes(*shape: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from skhsn._compile import inline, kernel
 from skhsn.samplers.lanes import LANES, Vector, exp, item, load, splat, store, uniform, where, zeros
-from skhsn.samplers.trotter.lines import log_line_trace, redraw_line
+from skhsn.samplers.trotter.lines import TAIL_ROWS, log_line_trace, next_spin, redraw_line
 
 SLICES_AT_ONCE = 5
 Links = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -52,7 +52,8 @@ def _neighbour_sums(
     if n_slices == 1:
         store(sums, 0, _neighbour_sum(links, block, qubit, paths, block * n_qubits))
         return
-    for k in range(0, n_slices, SLICES_AT_ONCE):
+    width = SLICES_AT_ONCE if n_slices % 4 else 4
+    for k in range(0, n_slices, width):
         a = b = c = d = e = zeros()
         origin = block * n_qubits * n_slices + k
         for slot in range(np.int64(item(start, qubit)), np.int64(item(start, qubit + 1))):
@@ -61,7 +62,8 @@ def _neighbour_sums(
             b += coupling * load(paths, row + 1)
             c += coupling * load(paths, row + 2)
             d += coupling * load(paths, row + 3)
-            e += coupling * load(paths, row + 4)
+            if width > 4:
+                e += coupling * load(paths, row + 4)
         store(sums, k, a)
         store(sums, k + 1, b)
         store(sums, k + 2, c)
@@ -160,11 +162,11 @@ def _sweep(
     block: int,
     strength: float,
     backward: bool,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    scratch: tuple[np.ndarray, np.ndarray],
 ) -> Vector:
     """Redraw every line in turn, and return the change in V."""
     n_blocks, n_qubits, n_slices, _ = paths.shape
-    sums, fields, line, tails = scratch
+    sums, tails = scratch
     per_slice = np.float32(1.0 / n_slices)
     change = zeros()
     for step in range(n_qubits):
@@ -173,15 +175,16 @@ def _sweep(
         pull = load(means, (n_blocks + block) * n_qubits + qubit)
         if strength > 0:
             _neighbour_sums(links, block, qubit, paths, sums)
-        for k in range(n_slices):
-            excess = load(sums, k) - pull if strength > 0 else zeros()
-            store(sums, k, excess)
-            store(fields, k, (b + pull + strength * excess) * per_slice)
-        redraw_line(fields, n_slices, kink, clamp, state, block, tails, line)
+        offset, gain = (b + (1.0 - strength) * pull) * per_slice, strength * per_slice
+        first = spin = redraw_line(offset, gain, sums, n_slices, kink, clamp, state, block, tails)
         row = (block * n_qubits + qubit) * n_slices
+        own_change = zeros()
         for k in range(n_slices):
-            change += (load(line, k) - load(paths, row + k)) * load(sums, k)
-            store(paths, row + k, load(line, k))
+            if k > 0:
+                spin = next_spin(tails, k, kink, first, spin)
+            own_change += (spin - load(paths, row + k)) * (load(sums, k) - pull)
+            store(paths, row + k, spin)
+        change += own_change
     return change * per_slice
 
 
@@ -253,6 +256,7 @@ def advance(
     means: np.ndarray,
     paths: np.ndarray,
     state: np.ndarray,
+    start: float,
     strengths: np.ndarray,
     reverse: bool,
     work: np.ndarray,
@@ -267,15 +271,15 @@ def advance(
     n_blocks, n_qubits, n_slices, _ = paths.shape
     weight, machine, coupling_row, spin_sums, kink_sums, overlap_sums = tally
     span = n_slices + SLICES_AT_ONCE
-    scratch = (work[:span], work[span:], work[2 * span :], work[3 * span :])
-    tallies = work[7 * span :]
+    scratch = (work[:span], work[span:])
+    tallies = work[(1 + TAIL_ROWS) * span :]
     for block in range(n_blocks):
         energy = _energy(links, means, paths, block, scratch[0]) if log_weight.size else zeros()
         gained = zeros()
         for step in range(len(strengths)):
             k = len(strengths) - 1 - step if reverse else step
             strength = np.float32(strengths[k])
-            rise = strengths[k] - strengths[k - 1] if k else strengths[0]
+            rise = strengths[k] - (strengths[k - 1] if k else start)
             if not reverse:
                 gained += rise * energy
             for move in range(2):

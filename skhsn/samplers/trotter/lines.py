@@ -21,35 +21,44 @@ from skhsn.samplers.lanes import (
     zeros,
 )
 
+TAIL_ROWS = 5  # per slice: four weights and a uniform draw
+
 
 @inline
 def redraw_line(
-    fields: np.ndarray,
+    offset: Vector,
+    gain: float,
+    sums: np.ndarray,
     n_slices: int,
     kink: Vector,
     clamp: Vector,
     state: np.ndarray,
     block: int,
     tails: np.ndarray,
-    line: np.ndarray,
-) -> None:
-    """Draw `line` exactly, from weights exp(sum_k fields[k] s_k) kink^(number of kinks)."""
+) -> Vector:
+    """Start an exact draw from weights exp(sum_k (offset + gain sums[k]) s_k) kink^(kinks).
+
+    Returns slice 0, and leaves in `tails` what `next_spin` needs to draw the others.
+    """
     if n_slices == 1:
-        up = uniform(state, block) * (1.0 + exp(-2.0 * load(fields, 0))) < 1.0
-        store(line, 0, where(clamp == 0.0, where(up, 1.0, -1.0), clamp))
-        return
+        up = uniform(state, block) * (1.0 + exp(-2.0 * (offset + gain * load(sums, 0)))) < 1.0
+        return where(clamp == 0.0, where(up, 1.0, -1.0), clamp)
+
+    # The exponentials are slow to arrive but independent, so they run best in a loop of their own.
+    for k in range(n_slices):
+        field = offset + gain * load(sums, k)
+        against = exp(-2.0 * absolute(field))
+        store(tails, TAIL_ROWS * k, where(field > 0.0, 1.0, against))
+        store(tails, TAIL_ROWS * k + 1, where(field > 0.0, against, 1.0))
 
     # up_down weighs slices k..T-1, given that slice k is up and slice 0 is down, and so on.
     up_down = down_up = zeros()
     up_up = down_down = zeros() + 1.0
-    for k in range(n_slices - 1, -1, -1):
-        field = load(fields, k)
+    for row in range(TAIL_ROWS * (n_slices - 1), -1, -TAIL_ROWS):
         # A power of two near 1 / sum keeps the products in range, without a division.
         total = (up_up + down_down) + (up_down + down_up)
         scale = reinterpret(0x7F000000 - (reinterpret(total) & 0x7F800000))
-        against = exp(-2.0 * absolute(field)) * scale
-        up_weight = where(field > 0.0, scale, against)
-        down_weight = where(field > 0.0, against, scale)
+        up_weight, down_weight = scale * load(tails, row), scale * load(tails, row + 1)
         up_up, down_up = (
             up_weight * (up_up + kink * down_up),
             down_weight * (down_up + kink * up_up),
@@ -58,24 +67,27 @@ def redraw_line(
             up_weight * (up_down + kink * down_down),
             down_weight * (down_down + kink * up_down),
         )
-        store(tails, 4 * k, up_up)
-        store(tails, 4 * k + 1, up_down)
-        store(tails, 4 * k + 2, down_up)
-        store(tails, 4 * k + 3, down_down)
+        store(tails, row, up_up)
+        store(tails, row + 1, up_down)
+        store(tails, row + 2, down_up)
+        store(tails, row + 3, down_down)
+        store(tails, row + 4, uniform(state, block))  # drawn while the products wait on each other
+    up = load(tails, 4) * (up_up + down_down) < up_up
+    return where(clamp == 0.0, where(up, 1.0, -1.0), clamp)
 
-    up = uniform(state, block) * (up_up + down_down) < up_up
-    spin = where(clamp == 0.0, where(up, 1.0, -1.0), clamp)
-    starts_up = spin > 0.0
-    store(line, 0, spin)
-    for k in range(1, n_slices):
-        if_up = where(starts_up, load(tails, 4 * k), load(tails, 4 * k + 1))
-        if_down = where(starts_up, load(tails, 4 * k + 2), load(tails, 4 * k + 3))
-        draw = uniform(state, block)
-        # Posed as "does it flip?", so that a line whose weights underflowed stays flat.
-        after_up = where(draw * (if_up + kink * if_down) < kink * if_down, -1.0, 1.0)
-        after_down = where(draw * (if_down + kink * if_up) < kink * if_up, 1.0, -1.0)
-        spin = where(spin > 0.0, after_up, after_down)
-        store(line, k, spin)
+
+@inline
+def next_spin(tails: np.ndarray, k: int, kink: Vector, first: Vector, previous: Vector) -> Vector:
+    """Slice k of the line that `redraw_line` started, given its slices 0 and k - 1."""
+    row = TAIL_ROWS * k
+    if_up = where(first > 0.0, load(tails, row), load(tails, row + 1))
+    if_down = where(first > 0.0, load(tails, row + 2), load(tails, row + 3))
+    draw = load(tails, row + 4)
+    odds = kink - kink * draw
+    # Posed as "does it flip?", so that a line whose weights underflowed stays flat.
+    after_up = where(draw * if_up < odds * if_down, -1.0, 1.0)
+    after_down = where(draw * if_down < odds * if_up, 1.0, -1.0)
+    return where(previous > 0.0, after_up, after_down)
 
 
 @inline
