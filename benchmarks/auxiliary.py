@@ -34,7 +34,7 @@ def to_moments(ising: TransverseIsing, z: np.ndarray, zz: np.ndarray, kinks: np.
 
 
 def exact_moments(ising: TransverseIsing, clamp: np.ndarray, one_interval: bool) -> Moments:
-    """Forward and backward sums. A line is unflipped, flipped or, if restricted, flipped no more."""
+    """Forward and backward sums. A line is unflipped, flipped or (if restricted) finished."""
     n, n_slices = ising.n_qubits, ising.n_slices
     changes = np.eye(3, k=1) if one_interval else 1 - np.eye(2)
     size = len(changes)

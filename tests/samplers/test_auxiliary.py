@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 from sklearn.base import clone
 
-from skhsn import TransverseIsing
+from skhsn import QBMh, TransverseIsing
 from skhsn.ising import Graph, IsingBatch, Problems
 from skhsn.samplers import AuxSampler, BudgetExhausted, ExactSampler, TrotterSampler
+from skhsn.samplers.auxiliary import anchors as aux_anchors
 from skhsn.samplers.auxiliary import context as aux_context
 from skhsn.samplers.auxiliary.anchors import Anchors
 from skhsn.samplers.auxiliary.lines import Lines
@@ -180,6 +181,7 @@ def test_a_wide_sparse_graph_with_shared_couplings():
 
 def test_pieces_add_up(monkeypatch):
     monkeypatch.setattr(aux_context, "_VALUES_PER_PIECE", 1)
+    monkeypatch.setattr(aux_anchors, "_TERMS_PER_CALL", 1)
     ising = oracle.random_ising(3, 5, seed=8, batch=(3,))
     found = AuxSampler(4000).moments(ising, CLAMP, random_state=0)
     assert_moments_close(found, ExactSampler().moments(ising, CLAMP))
@@ -246,6 +248,14 @@ def test_one_qpu_budget_covers_both_phases(api):
         figures = context.diagnostics()
     assert figures["qpu_seconds"] == pytest.approx(api.qpu_seconds)
     assert 0.4 < api.qpu_seconds <= 0.5 and figures["effective_sample_size"] > 0.9
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_groups": 1}, {"annealer": "neal"}])
+def test_an_estimator_keeps_the_diagnostics(settings):
+    X = np.random.default_rng(0).integers(2, size=(40, 4))
+    model = QBMh(latent_qubits=(2,), sampler=AuxSampler(**settings), max_iter=3, random_state=0)
+    figures = model.fit(X).sampler_diagnostics_
+    assert 0.9 < figures["effective_sample_size"] <= figures["acceptance_rate"] + 1e-6
 
 
 def test_a_live_qpu_clones_and_pickles_without_its_token(api):

@@ -1,8 +1,9 @@
 """The compiled steps of the anchor construction. A lane makes a series of independent reads.
 
-`anchors` lists the anchors' sites. `reads` is (n_blocks, n_reads, n_qubits, n_anchors, LANES), 1
+`anchors` lists the anchors' sites. `reads` is (_, n_reads, n_qubits, n_anchors, LANES), 1
 where a line is flipped at an anchor. `gains` is (n_blocks, n_qubits, n_anchors, 2, LANES): what a
 line's log-weight gains from each flipped anchor, and then if the anchor before is flipped too.
+`due` is the range of reads to make in this call, counted across blocks.
 """
 
 import numpy as np
@@ -102,11 +103,12 @@ def read_anchors(
     log_weights: np.ndarray,
     work: np.ndarray,
     scratch: np.ndarray,
+    due: tuple[int, int],
 ) -> None:
     """Anneal the anchors' own `lines` through rows of strengths that climb from 0 by `rise`."""
-    n_blocks, n_reads, n_qubits, n_anchors, _ = reads.shape
+    _, n_reads, n_qubits, n_anchors, _ = reads.shape
     deviation, mirrored, size = work[0], work[1], n_qubits * n_anchors
-    for read in range(n_blocks * n_reads):
+    for read in range(due[0], due[1]):
         block = read // n_reads
         log_weight = zeros()
         for step in range(len(schedule)):
@@ -207,13 +209,14 @@ def bridge(
     tallies: np.ndarray,
     deviation: np.ndarray,
     scratch: np.ndarray,
+    due: tuple[int, int],
 ) -> None:
     """Complete each read, anneal it to the true model and add it to its lane's tally.
 
     Each row of strengths in `schedule` is `rise` above the last. With no rows, one rise is left.
     """
-    n_blocks, n_reads, n_qubits, _, _ = reads.shape
-    for read in range(n_blocks * n_reads):
+    _, n_reads, n_qubits, _, _ = reads.shape
+    for read in range(due[0], due[1]):
         block = read // n_reads
         log_weight = _fill_in(lines, block, anchors, gains, reads, read, deviation, state, scratch)
         log_weight += load(log_weights, read)

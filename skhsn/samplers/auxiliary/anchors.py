@@ -12,9 +12,11 @@
 This replaces the paper's Eqs. 15 to 19, whose reads are almost all invalid beyond three qubits.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from skhsn.ising import Graph
 from skhsn.samplers.auxiliary import anchor_kernels as kernels
@@ -28,6 +30,8 @@ READS_PER_LANE = 16
 # Gains are kept finite, for annealers and for float32. The weights make up the difference.
 _GAIN_IF_IMPOSSIBLE = -20.0
 _JOINT_RANGE = (-10.0, 140.0)
+_MAX_RETRY_STEPS = 2048
+_TERMS_PER_CALL = 2**24  # a kernel cannot be interrupted, so each call is kept short
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class AnchorEncoding:
         return max(8, self.n_reads / 4)
 
     def reads_at(self, retry: int) -> int:
-        return -(-self.n_reads // READS_PER_LANE) * READS_PER_LANE * 2**retry
+        n_lanes = -(-self.n_reads // READS_PER_LANE)
+        return READS_PER_LANE * min(n_lanes * 2**retry, max(4 * n_lanes, LANES))
 
     def values_per_read(self, graph: Graph, n_slices: int) -> int:
         return (graph.n_qubits + graph.n_edges // 4) * n_slices
@@ -72,14 +77,14 @@ class AnchorEncoding:
         n_lanes = len(lines.field) * LANES
         state = stream_states(self.rng.integers(2**64, size=n_lanes, dtype=np.uint64))
         if self.annealer is None:
-            reads, log_weights = anchors.read(self.n_sweeps * 4**retry, state)
+            reads, log_weights = anchors.read(_steps_at(self.n_sweeps, retry), state)
         else:
             bits = anchors.energy(np.arange(0, len(rows), lanes_each)).draw(self.annealer, n_reads)
             reads = sites_to_lanes(
                 bits.reshape(len(rows), READS_PER_LANE, lines.field.shape[1], -1)
             )
             log_weights = np.zeros((len(reads), READS_PER_LANE, LANES), np.float32)
-        n_steps = max(self.n_bridge_steps, 1) * 4**retry if retry else self.n_bridge_steps
+        n_steps = _steps_at(self.n_bridge_steps, retry)
         tallies = from_lanes(anchors.bridge(reads, log_weights, n_steps, state), len(rows))
         return _pool(tallies.reshape(clamped.n_problems, lanes_each, -1), clamped.graph, n_reads)
 
@@ -148,10 +153,9 @@ class Anchors:
         schedule = np.arange(n_sweeps + 1, dtype=np.float32)[:, None] * rise
         log_weights = empty_lanes(n_blocks, READS_PER_LANE)
         reads = empty_lanes(n_blocks, READS_PER_LANE, n_qubits, n_anchors)
-        work = empty_lanes(2, n_qubits, n_anchors)
-        kernels.read_anchors(
-            short, schedule, rise, state, reads, log_weights, work, short.scratch()
-        )
+        work = (empty_lanes(2, n_qubits, n_anchors), short.scratch())
+        for due in _short_runs(short, n_sweeps):
+            kernels.read_anchors(short, schedule, rise, state, reads, log_weights, *work, due)
         return reads, log_weights
 
     def bridge(
@@ -168,10 +172,22 @@ class Anchors:
         tallies[:] = 0
         tallies[:, kernels.PEAK] = IMPOSSIBLE
         work = (empty_lanes(n_qubits, n_sites), lines.scratch())
-        kernels.bridge(
-            lines, self.sites, self.gains, reads, log_weights, schedule, rise, state, tallies, *work
-        )
+        anchored = (self.sites, self.gains, reads, log_weights)
+        for due in _short_runs(lines, n_steps):
+            kernels.bridge(lines, *anchored, schedule, rise, state, tallies, *work, due)
         return tallies
+
+
+def _steps_at(n_steps: int, retry: int) -> int:
+    return max(n_steps, min(max(n_steps, 1) * 4**retry, _MAX_RETRY_STEPS)) if retry else n_steps
+
+
+def _short_runs(lines: Lines, n_sweeps: int) -> Iterator[tuple[int, int]]:
+    """Ranges of reads that take about as long as `_TERMS_PER_CALL` multiplications."""
+    n_blocks, n_qubits, n_sites, _ = lines.field.shape
+    terms = (n_sweeps + 2) * n_sites * (16 * n_qubits + 3 * len(lines.first))
+    runs = gen_batches(n_blocks * READS_PER_LANE, max(1, _TERMS_PER_CALL // terms))
+    return ((run.start, run.stop) for run in runs)
 
 
 def _pool(tallies: np.ndarray, graph: Graph, n_reads: int) -> Estimate:

@@ -26,7 +26,7 @@ class BinaryEnergy(NamedTuple):
         n_problems, n_bits = self.linear.shape
         b, couplings = -self.linear / 2, -self.quadratic / 4  # y = (1 + s) / 2
         for end in (self.graph.first, self.graph.second):
-            np.add.at(b, (slice(None), end), couplings)
+            np.add.at(b.T, end, couplings.T)
         ising = IsingBatch(self.graph, b, couplings, np.zeros_like(b), 1, np.zeros(n_bits))
         free = Problems(np.arange(n_problems), np.zeros(b.shape, np.int8), np.ones(n_problems))
         return context.sample(ising, free, n_reads) > 0
@@ -56,7 +56,7 @@ class Terms:
     def total(self) -> BinaryEnergy:
         keys, column = np.unique(np.concatenate(self._keys), return_inverse=True)
         summed = np.zeros((self._n_problems, len(keys)))
-        np.add.at(summed, (slice(None), column), np.hstack(self._coefficients))
+        np.add.at(summed.T, column, np.hstack(self._coefficients).T)
         first, second = np.divmod(keys, self._n_bits)
         paired = first != second
         linear = np.zeros((self._n_problems, self._n_bits))

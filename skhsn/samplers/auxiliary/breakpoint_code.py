@@ -117,7 +117,7 @@ class BreakpointCode:
         for before, after in zip(self._groups, self._groups[1:], strict=False):
             condition, wanted = _join_condition(before, after)
             broken.append(bits[..., after.join] != (bits[..., condition] == wanted).all(-1))
-        return ~np.concatenate(broken, -1).any(-1), np.concatenate(flips, -1)
+        return ~np.any(np.concatenate(broken, -1), axis=-1), np.concatenate(flips, -1)
 
 
 def _join_condition(before: _Group, after: _Group) -> tuple[np.ndarray, np.ndarray]:
@@ -201,7 +201,7 @@ def breakpoint_energy(
         linear[0],
         (graph.first, graph.second, quadratic[0]),
         0,
-        "BINARY",
+        dimod.BINARY,
         variable_order=code.labels,
     )
 

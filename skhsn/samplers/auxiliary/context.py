@@ -10,7 +10,7 @@ from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.samplers.auxiliary.paths import Clamped, Estimate
 from skhsn.samplers.base import Context
 
-_VALUES_PER_PIECE = 2**22  # bounds memory, and the wait for Ctrl-C
+_VALUES_PER_PIECE = 2**22  # bounds memory
 
 
 class Encoding(Protocol):
@@ -173,7 +173,7 @@ class AuxContext(Context):
 
 
 def _compressible(ising: IsingBatch, problems: Problems) -> np.ndarray:
-    return problems.clamp.all(axis=1) & (ising.n_slices != 1)
+    return np.all(problems.clamp, axis=1) & (ising.n_slices != 1)
 
 
 def _add(total: Moments, addition: Moments) -> None:

@@ -67,10 +67,9 @@ class AuxSampler(HoldsAnnealer):
     An estimate is used only if its effective sample size, ``sum(w)**2 / sum(w**2)``, reaches a
     quarter of `n_reads` and 8 with anchors, or a hundredth and 16 with break-points. Otherwise
     that problem is drawn again with more effort, and at last a ``RuntimeError`` is raised. Anchors
-    retry four times, each with twice the reads and four times the bridge steps (and, without an
-    annealer, twice the anchors and four times the sweeps). Break-points retry three times, each
-    with four times the reads. `diagnose` reports on the weights, as does an estimator's
-    ``sampler_diagnostics_``.
+    retry four times, with more reads and bridge steps each time, and without an annealer also more
+    anchors and sweeps. Break-points retry three times, each with four times the reads. `diagnose`
+    reports on the weights, as does an estimator's ``sampler_diagnostics_``.
 
     Examples
     --------
