@@ -22,6 +22,8 @@ class CTQMCSampler(ChainSampler):
     freeze as gamma falls. The couplings are switched on by population annealing, which keeps the
     weights of separate modes right and also estimates the partition function.
 
+    Draws from one call share ancestors, so they are independent only as far as the sweeps mix.
+
     An estimator with this sampler ignores its `n_slices`. gamma may be at most 1000.
 
     Parameters
