@@ -12,7 +12,7 @@ from dwave.samplers import SteepestDescentSampler, TreeDecompositionSampler
 from skhsn import TransverseIsing
 from skhsn.ising import Graph, IsingBatch, Problems
 from skhsn.samplers import AnnealerSampler, ExactSampler
-from skhsn.samplers.annealer import context
+from skhsn.samplers.annealer import context, embedding
 from skhsn.samplers.annealer.lattice import SpinModels
 from skhsn.samplers.annealer.temperature import Temperature
 from tests import oracle
@@ -95,6 +95,16 @@ def test_sparse_shared_couplings_in_several_pieces(annealer, monkeypatch):
         np.testing.assert_allclose(found, exact, atol=5 / np.sqrt(4000))
 
 
+def test_training_reads_a_shared_free_problem_many_times():
+    batch = oracle.random_ising(3, 5, seed=9)._flatten()
+    problems = Problems(np.array([0]), np.zeros((1, 3), np.int8), np.array([2.0]))
+    results = []
+    for sampler in (AnnealerSampler(), ExactSampler()):
+        with sampler.open(np.random.default_rng(0), training=True) as opened:
+            results.append(np.hstack(opened.moments(batch, problems)) / 2)
+    np.testing.assert_allclose(*results, atol=4 / np.sqrt(256))
+
+
 def test_a_seed_repeats_the_reads():
     ising = oracle.random_ising(3, 5, seed=9)
     first, again, other = (AnnealerSampler().sample(ising, 50, None, seed) for seed in (0, 0, 1))
@@ -132,6 +142,14 @@ def test_any_dimod_sampler(annealer):
     oracle.assert_drawn_from(spins, oracle.probabilities(ising))
 
 
+def test_a_histograms_order_does_not_bias_a_few_draws(monkeypatch):
+    monkeypatch.setattr(embedding, "_UNWIRED_SPINS", 1)  # so that energy is one model's own
+    ising = TransverseIsing([0.4], [[0.0]], n_slices=1)
+    sampler = AnnealerSampler(ColdHistogram(), polish=False)
+    spins = sampler.sample(ising, 1, clamp=np.zeros((500, 1)), random_state=0)
+    oracle.assert_drawn_from(spins[:, 0], oracle.probabilities(ising))
+
+
 def test_an_optimiser_is_called_out():
     sampler = AnnealerSampler(SteepestDescentSampler(), n_reads=10)
     with pytest.warns(UserWarning, match="optimiser"):
@@ -163,6 +181,7 @@ def test_temperature_is_recovered_within_its_own_error(ratio):
         ({"n_sweeps": 1.5}, TypeError, "n_sweeps"),
         ({"polish": "yes"}, ValueError, "polish"),
         ({"chain_strength": 0}, ValueError, "chain_strength"),
+        ({"jobs_per_step": 0}, ValueError, "jobs_per_step"),
         ({"timeout": -1}, ValueError, "timeout"),
         ({"max_qpu_seconds": -1}, ValueError, "max_qpu_seconds"),
         ({"max_qpu_seconds": np.nan}, ValueError, "max_qpu_seconds"),

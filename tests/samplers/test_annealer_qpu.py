@@ -142,6 +142,25 @@ def test_clamped_and_free_problems_share_a_job(api):
     assert all(not job["auto_scale"] and job["annealing_time"] == 50 for job in api.submitted)
 
 
+@pytest.mark.parametrize("n_slices", [1, 3])
+def test_a_step_takes_one_job_and_stays_unbiased(api, n_slices):
+    rng, n_rows, n_steps = np.random.default_rng(17), 300, 25
+    batch = oracle.random_ising(3, n_slices, seed=17)._flatten().take(np.zeros(n_rows, int))
+    clamp = rng.choice([-1, 1], (n_rows, 3)).astype(np.int8)
+    weight = np.exp(clamp[:, 0] + rng.normal(size=n_rows))  # ignoring these would show in z
+    problems = Problems(np.arange(n_rows), clamp, weight / weight.sum())
+    with ExactSampler().open(rng, training=True) as context:
+        exact = np.hstack([part.sum(axis=0) for part in context.contrast(batch, problems)])
+    with AnnealerSampler("dwave").open(rng, training=True) as context:
+        context.contrast(batch, problems)
+        n_before = len(api.submitted)
+        steps = [context.contrast(batch, problems) for _ in range(n_steps)]
+    assert len(api.submitted) == n_before + n_steps
+    found = np.array([np.hstack([part.sum(axis=0) for part in step]) for step in steps])
+    error = found.std(axis=0, ddof=1) / np.sqrt(n_steps)
+    np.testing.assert_array_less(np.abs(found.mean(axis=0) - exact), 5 * error + 1e-9)
+
+
 def test_more_problems_than_fit_on_the_chip(api):
     ising = oracle.random_ising(3, 5, seed=16, batch=(40,))
     clamps = np.random.default_rng(0).choice([-1, 1], (3, 40, 3)) * [[[1]], [[1]], [[0]]]

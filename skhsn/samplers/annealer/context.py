@@ -9,14 +9,23 @@ from skhsn.samplers.annealer.lattice import Lattice
 from skhsn.samplers.annealer.paths import measure
 from skhsn.samplers.base import Context
 
+_ACCURATE_READS = 1000
 _TERMS_PER_PIECE = 2**21  # bonds and read spins held at once
 
 
 class AnnealerContext(Context):
-    """A subclass supplies `read`."""
+    """A subclass supplies `read`, `n_spare` and `training_reads`."""
 
-    def __init__(self, n_reads: int) -> None:
-        self.n_reads = n_reads
+    #: Reads per problem in training, unless the user sets them.
+    training_reads: int
+
+    def __init__(self, n_reads: int | None, training: bool) -> None:
+        self.n_reads = n_reads or (self.training_reads if training else _ACCURATE_READS)
+        self.repeats_heavy_problems = training and n_reads is None
+
+    def n_spare(self, ising: IsingBatch, n_problems: int) -> int:
+        """How many more problems a call with `n_problems` can take at little cost."""
+        raise NotImplementedError
 
     def read(
         self, ising: IsingBatch, problems: Problems, n_reads: int, allow_fewer: bool
@@ -28,6 +37,8 @@ class AnnealerContext(Context):
         raise NotImplementedError
 
     def moments(self, ising: IsingBatch, problems: Problems) -> Moments:
+        if self.repeats_heavy_problems:
+            problems = self._repeat_heavy(ising, problems)
         total = ising.zero_moments()
         for piece in _pieces(ising, problems, self.n_reads):
             part = problems.take(piece)
@@ -51,6 +62,21 @@ class AnnealerContext(Context):
             reads, _ = self.read(ising, problems.take(index), n_samples, allow_fewer=False)
             spins[index] = reads[..., : ising.n_qubits]
         return spins
+
+    def _repeat_heavy(self, ising: IsingBatch, problems: Problems) -> Problems:
+        """Share spare room out by weight: one free problem may stand for a whole minibatch."""
+        need = np.abs(problems.weight) * needs_reads(ising, problems)
+        if not need.any():
+            return problems
+        n_spare = self.n_spare(ising, int(np.count_nonzero(need)))
+        copies = 1 + (n_spare * need / need.sum()).astype(np.int64)
+        shared = problems._replace(weight=problems.weight / copies)
+        return shared.take(np.repeat(np.arange(len(copies)), copies))
+
+
+def needs_reads(ising: IsingBatch, problems: Problems) -> np.ndarray:
+    """Which problems have a free spin: all but classical machines that are wholly clamped."""
+    return (problems.clamp == 0).any(axis=1) | (ising.n_slices != 1)
 
 
 def _pieces(ising: IsingBatch, problems: Problems, n_reads: int) -> Iterator[slice]:

@@ -2,18 +2,19 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from skhsn.ising import Graph, IsingBatch, Problems
-from skhsn.samplers.annealer.context import AnnealerContext
+from skhsn.ising import Graph, IsingBatch, Moments, Problems
+from skhsn.samplers.annealer import cloud
+from skhsn.samplers.annealer.context import AnnealerContext, needs_reads
 from skhsn.samplers.annealer.embedding import MAX_SLOTS, Chip, Layout, Unwired
 from skhsn.samplers.annealer.jobs import Job, JobRunner, is_qpu
 from skhsn.samplers.annealer.lattice import Lattice, SpinModels
 from skhsn.samplers.annealer.paths import flip_lines
 from skhsn.samplers.annealer.programming import Program, Ranges
+from skhsn.samplers.annealer.sampler import AnnealerSampler
 from skhsn.samplers.annealer.temperature import MAX_SPINS, Temperature, alignments
 
 _FLIPS = np.ones(8)
@@ -21,6 +22,7 @@ _TYPICAL_QPU_BETA = 6.0  # only where calibration starts
 _MAX_PILOTS = 4
 _MIN_PILOT_SPINS, _MAX_PILOT_READS = 20_000, 1000
 _MAX_EMPTY_ROUNDS = 4
+_MIN_PROBLEMS_PER_STEP = 16
 
 
 class Placement(NamedTuple):
@@ -42,19 +44,23 @@ class Outcome(NamedTuple):
 class DeviceContext(AnnealerContext):
     """Packs models into as few jobs as it can, scaled to the temperature that it measures."""
 
+    training_reads = 8  # they add a seventh to the cost of programming a QPU
+
     def __init__(
         self,
+        settings: AnnealerSampler,
         runner: JobRunner,
         wiring: Chip | Unwired,
         rng: np.random.Generator,
-        n_reads: int,
-        polish: bool,
-        chain_strength: float,
-        on_close: Callable[[], None] | None,
+        training: bool,
     ) -> None:
-        super().__init__(n_reads)
-        self.runner, self.wiring, self.rng, self.on_close = runner, wiring, rng, on_close
-        self.polish, self.chain_strength = polish, chain_strength
+        super().__init__(settings.n_reads, training)
+        self.runner, self.wiring, self.rng = runner, wiring, rng
+        self.polish, self.chain_strength = settings.polish, settings.chain_strength
+        self.jobs_per_step = (
+            settings.jobs_per_step if training and is_qpu(runner.annealer) else None
+        )
+        self.owns_client = isinstance(settings.annealer, str)
         self.ranges = Ranges.of(runner.annealer.properties)
         self.obeys_beta = "beta" in runner.annealer.parameters
         # Effective temperature depends on the problem, so each kind has its own.
@@ -64,6 +70,20 @@ class DeviceContext(AnnealerContext):
 
     def prepare(self, graph: Graph, n_slices: int | None) -> None:
         self.wiring.check(Lattice.of(graph, n_slices))
+
+    def contrast(self, ising: IsingBatch, problems: Problems) -> Moments:
+        if self.jobs_per_step is not None:
+            room = self.jobs_per_step * self._n_slots(ising)
+            n_machines = len(np.unique(problems.machine))
+            if not needs_reads(ising, problems).any():  # only free problems need a slot
+                count = room if n_machines > room else len(problems.machine)
+            else:
+                count = max(room // 2, room - n_machines)
+            problems = _thinned(problems, max(count, _MIN_PROBLEMS_PER_STEP), self.rng)
+        return super().contrast(ising, problems)
+
+    def n_spare(self, ising: IsingBatch, n_problems: int) -> int:
+        return -n_problems % self._n_slots(ising)
 
     def diagnostics(self) -> dict[str, float]:
         n_reads = max(1, self.tally["reads"])
@@ -77,8 +97,8 @@ class DeviceContext(AnnealerContext):
         }
 
     def close(self) -> None:
-        if self.on_close is not None:
-            self.on_close()
+        if self.owns_client:
+            cloud.disconnect(self.runner.annealer, wait_for_jobs=not self.runner.abandoned_jobs)
 
     def read(
         self, ising: IsingBatch, problems: Problems, n_reads: int, allow_fewer: bool
@@ -107,6 +127,9 @@ class DeviceContext(AnnealerContext):
         if self.polish:
             flip_lines(reads, ising, problems, _FLIPS, self.rng)
         return reads, counts
+
+    def _n_slots(self, ising: IsingBatch) -> int:
+        return len(self.wiring.layout(Lattice.of(ising.graph, ising.n_slices), 0).slots)
 
     def _draw(self, models: SpinModels, n_reads: int) -> list[tuple[int, np.ndarray]]:
         """Ask for `n_reads` of every model, and return (model, its good reads) slot by slot."""
@@ -215,3 +238,13 @@ class DeviceContext(AnnealerContext):
             f"or use a smaller layer), and {figures['out_of_range_fraction']:.0%} were rejected "
             "because the model's fields or couplings exceed the solver's range."
         )
+
+
+def _thinned(problems: Problems, count: int, rng: np.random.Generator) -> Problems:
+    """At most `count` problems, drawn by weight and reweighted so that sums stay unbiased."""
+    if len(problems.machine) <= count:
+        return problems
+    unit = problems.weight.sum() / count
+    marks = np.minimum(problems.weight / unit, 1).cumsum() + rng.random()
+    kept = problems.take(np.flatnonzero(np.diff(marks.astype(np.int64), prepend=0)))
+    return kept._replace(weight=np.maximum(kept.weight, unit))

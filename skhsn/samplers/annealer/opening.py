@@ -1,6 +1,6 @@
 """The choice of a context for an annealer. Importing this module imports Ocean."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dimod
 import numpy as np
@@ -10,15 +10,13 @@ from skhsn.samplers.annealer import cloud, enumerated
 from skhsn.samplers.annealer.device import DeviceContext
 from skhsn.samplers.annealer.embedding import Chip, Unwired
 from skhsn.samplers.annealer.jobs import JobRunner, is_qpu
+from skhsn.samplers.annealer.sampler import AnnealerSampler
 from skhsn.samplers.annealer.simulated import SimulatedContext, takes_schedule
 from skhsn.samplers.annealer.storage import innermost
 from skhsn.samplers.base import Context
 
-if TYPE_CHECKING:
-    from skhsn.samplers.annealer.sampler import AnnealerSampler
 
-
-def open_context(settings: "AnnealerSampler", rng: np.random.Generator, training: bool) -> Context:
+def open_context(settings: AnnealerSampler, rng: np.random.Generator, training: bool) -> Context:
     annealer = settings.annealer
     if not isinstance(annealer, str):
         cloud.hide_token_from_logs()
@@ -36,7 +34,7 @@ def open_context(settings: "AnnealerSampler", rng: np.random.Generator, training
 
 
 def _context(
-    settings: "AnnealerSampler", annealer: Any, rng: np.random.Generator, training: bool
+    settings: AnnealerSampler, annealer: Any, rng: np.random.Generator, training: bool
 ) -> Context:
     params = dict(settings.annealer_params or {})
     if unknown := sorted(params.keys() - annealer.parameters.keys()):
@@ -46,25 +44,11 @@ def _context(
     structured = isinstance(annealer, dimod.Structured)
 
     if takes_schedule(annealer) and not structured:
-        n_reads = settings.n_reads or (2 if training else 1000)
-        n_sweeps = settings.n_sweeps or (16 if training else 160)
-        return SimulatedContext(annealer, params, rng, n_reads, n_sweeps, settings.polish)
+        return SimulatedContext(settings, annealer, rng, training)
 
     wiring = Chip.of(annealer) if structured else Unwired()
     if isinstance(annealer, dimod.ExactSolver):
         annealer, wiring = enumerated.Enumerated(annealer), Unwired(enumerated.MAX_SPINS)
     budget = np.inf if settings.max_qpu_seconds is None else settings.max_qpu_seconds
     runner = JobRunner(annealer, params, settings.timeout, budget, rng)
-
-    def disconnect() -> None:
-        cloud.disconnect(annealer, wait_for_jobs=not runner.abandoned_jobs)
-
-    return DeviceContext(
-        runner,
-        wiring,
-        rng,
-        settings.n_reads or (8 if training else 1000),
-        settings.polish,
-        settings.chain_strength,
-        on_close=disconnect if isinstance(settings.annealer, str) else None,
-    )
+    return DeviceContext(settings, runner, wiring, rng, training)

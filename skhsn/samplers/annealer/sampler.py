@@ -42,7 +42,8 @@ class AnnealerSampler(HoldsAnnealer):
         since they rescale problems and repair chains. A pickle replaces a live QPU sampler by
         ``"dwave:<solver name>"``, so it holds no token.
     n_reads : int or None, default=None
-        Reads per Hamiltonian. None is 1000, or in training 2 with neal and 8 otherwise.
+        Reads per Hamiltonian. None is 1000; in training it is 2 with neal and 8 otherwise, and
+        more for a Hamiltonian that many rows share.
     n_sweeps : int or None, default=None
         neal's sweeps per read. None is 160, or 16 in training. Other annealers ignore it.
     polish : bool, default=True
@@ -52,6 +53,10 @@ class AnnealerSampler(HoldsAnnealer):
     chain_strength : float, default=4.0
         The coupling within a chain of physical qubits, in units of kT, up to the solver's range.
         Reads with a broken chain are dropped. Weaker chains break more; stronger ones freeze early.
+    jobs_per_step : int or None, default=1
+        QPU jobs per layer and training step. When a minibatch needs more, a weighted random part
+        of it is sent, of at least 16 rows: the gradient stays unbiased and gets noisier. None sends
+        every row. Annealers other than a QPU ignore it.
     annealer_params : dict or None, default=None
         Further keywords for the annealer's ``sample``, such as ``{"annealing_time": 100}``.
     timeout : float, default=600
@@ -79,6 +84,7 @@ class AnnealerSampler(HoldsAnnealer):
         n_sweeps: int | None = None,
         polish: bool = True,
         chain_strength: float = 4.0,
+        jobs_per_step: int | None = 1,
         annealer_params: Mapping[str, Any] | None = None,
         timeout: float = 600,
         max_qpu_seconds: float | None = 60,
@@ -88,6 +94,7 @@ class AnnealerSampler(HoldsAnnealer):
         self.n_sweeps = n_sweeps
         self.polish = polish
         self.chain_strength = chain_strength
+        self.jobs_per_step = jobs_per_step
         self.annealer_params = annealer_params
         self.timeout = timeout
         self.max_qpu_seconds = max_qpu_seconds
@@ -107,7 +114,7 @@ class AnnealerSampler(HoldsAnnealer):
                 raise ValueError(f"{expected}; got {self.annealer!r}.")
         elif not isinstance(getattr(self.annealer, "parameters", None), Mapping):
             raise TypeError(f"{expected} instance; got {type(self.annealer).__name__}.")
-        for name in ("n_reads", "n_sweeps"):
+        for name in ("n_reads", "n_sweeps", "jobs_per_step"):
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name)
         check_option(self.polish, "polish", (True, False))

@@ -9,12 +9,14 @@ from skhsn.ising import IsingBatch, Problems
 from skhsn.samplers.annealer.context import AnnealerContext
 from skhsn.samplers.annealer.lattice import SpinModels
 from skhsn.samplers.annealer.paths import flip_lines
+from skhsn.samplers.annealer.sampler import AnnealerSampler
 
 # A call to neal costs as much as tens of sweeps, so flips come between long runs of them.
 _SWEEPS_PER_CALL = 16
 _FLIPS_PER_CALL = np.ones(4)
 # neal's first random numbers are nearly zero. Idle spins at the front use them up.
 _IDLE_SPINS = 16
+_SPARE_PROBLEMS = 128
 
 
 def takes_schedule(annealer: Any) -> bool:
@@ -26,18 +28,22 @@ def takes_schedule(annealer: Any) -> bool:
 class SimulatedContext(AnnealerContext):
     """Runs all problems of a batch as one disconnected model, a Gibbs chain per read."""
 
+    training_reads = 2
+
     def __init__(
         self,
+        settings: AnnealerSampler,
         annealer: Any,
-        annealer_params: dict[str, Any],
         rng: np.random.Generator,
-        n_reads: int,
-        n_sweeps: int,
-        polish: bool,
+        training: bool,
     ) -> None:
-        super().__init__(n_reads)
-        self.annealer, self.annealer_params, self.rng = annealer, annealer_params, rng
-        self.n_sweeps, self.polish = n_sweeps, polish
+        super().__init__(settings.n_reads, training)
+        self.annealer, self.annealer_params = annealer, settings.annealer_params or {}
+        self.n_sweeps = settings.n_sweeps or _SWEEPS_PER_CALL * (1 if training else 10)
+        self.polish, self.rng = settings.polish, rng
+
+    def n_spare(self, ising: IsingBatch, n_problems: int) -> int:
+        return _SPARE_PROBLEMS
 
     def diagnostics(self) -> dict[str, float]:
         return {"qpu_seconds": 0.0}
@@ -77,7 +83,7 @@ class SimulatedContext(AnnealerContext):
             seed=int(self.rng.integers(1, 2**31)),
             **self.annealer_params,
         )
-        states[:, np.fromiter(answer.variables, np.int64)] = answer.record.sample
+        states[:, [label or 0 for label in answer.variables]] = answer.record.sample
         by_read[:, free] = states[:, _IDLE_SPINS:]
 
 
@@ -87,10 +93,12 @@ def _ramp(n_steps: int) -> np.ndarray:
 
 
 def _joined(models: SpinModels) -> dimod.BQM:
-    """One model over the idle spins and then every free spin, labelled 0, 1, 2, ..."""
+    """One model over the idle spins and then every free spin, labelled "", 1, 2, and so on."""
     free, used = models.clamp == 0, models.couplings != 0
     label = np.cumsum(free).reshape(free.shape) + (_IDLE_SPINS - 1)
     linear = np.concatenate([np.zeros(_IDLE_SPINS), -models.fields[free]])
     first, second = label[:, models.lattice.first], label[:, models.lattice.second]
     quadratic = (first[used], second[used], -models.couplings[used])
-    return dimod.BQM.from_numpy_vectors(linear, quadratic, 0.0, dimod.SPIN)
+    model = dimod.BQM.from_numpy_vectors(linear, quadratic, 0.0, dimod.SPIN)
+    # dimod spends a third of each call sorting labels, unless one of them cannot be compared.
+    return model.relabel_variables({0: ""})
