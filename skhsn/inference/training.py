@@ -15,6 +15,8 @@ from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
 _CHECK_EFFORT = Effort(n_particles=16, n_ancestors=64, step_factor=0.5, table_budget=2.0**22)
+_L1 = 0.5
+_STEPS = 16
 _CHECKED_CELLS = 2**16
 _MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
 
@@ -80,12 +82,12 @@ class Trainer:
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))
         self.epoch_rows = max(1, n_rows)
         self.batch_size = min(
-            schedule.batch_size or (128 if n_rows < 5000 else 256), self.epoch_rows
+            schedule.batch_size or (512 if stack.output.size <= 32 else 256), self.epoch_rows
         )
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
         self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
-        self.prior_weight = schedule.alpha / (total + n_seen)
+        self.prior_weight = schedule.alpha * _prior_weight(total + n_seen)
         self.l1_penalty = schedule.coupling_penalty
         if self.l1_penalty is None:
             self.l1_penalty = _automatic_l1(stack.output.size, total + n_seen)
@@ -97,24 +99,24 @@ class Trainer:
 
     def run(self, validation: Sample | None) -> None:
         schedule = self.schedule
-        max_steps = int(np.clip(16 * self.epoch_rows**0.6, 50, 8000))
+        max_steps = int(np.clip(_STEPS * self.epoch_rows**0.6, 50, 8000))
         if schedule.max_iter is not None:
             max_steps = schedule.max_iter * self.steps_per_epoch
-        interval = int(np.clip(4 * self.steps_per_epoch, 25, 400))
+        interval = int(np.clip(self.epoch_rows / 30, 25, 400))
         n_checked = int(np.clip(_CHECKED_CELLS // self.stack.output.size, 128, 4096))
         monitored = {"train": self.data.at_most(n_checked // 4, self.rng)}
         if validation is not None:
             monitored["validation"] = validation.at_most(n_checked, self.rng)
         stops_early = schedule.early_stopping and validation is not None
 
-        stale = 0
+        stale, cooling = 0, max_steps / 2
         bar = tqdm(total=max_steps, unit="step", disable=not schedule.verbose)
         with bar, np.errstate(all="ignore"):
             self._check(monitored, stops_early)
-            while self.n_steps < max_steps and stale < schedule.n_iter_no_change:
+            while self.n_steps < max_steps:
                 try:
                     for _ in range(min(interval, max_steps - self.n_steps)):
-                        self._step(min(1, 2 * (1 - self.n_steps / max_steps)))
+                        self._step(min(1, (max_steps - self.n_steps) / cooling))
                         bar.update()
                 except BudgetExhausted as error:
                     if not self.n_steps:
@@ -124,6 +126,11 @@ class Trainer:
                     max_steps = self.n_steps
                 improved = self._check(monitored, stops_early)
                 stale = 0 if improved or not stops_early else stale + 1
+                if stale == schedule.n_iter_no_change and max_steps > self.n_steps + interval:
+                    # The stall may be noise from large steps, so cool quickly before giving up.
+                    remaining = min(max(interval, self.n_steps // 4), max_steps - self.n_steps)
+                    cooling = remaining / min(1, (max_steps - self.n_steps) / cooling)
+                    max_steps = self.n_steps + remaining
                 bar.set_postfix({name: self.history[name][-1] for name in monitored}, refresh=False)
 
     def run_epoch(self) -> None:
@@ -176,4 +183,9 @@ def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.
 
 def _automatic_l1(n_columns: int, n_rows: float) -> float:
     """A fraction of the sampling noise of a correlation, which grows with the table's width."""
-    return 0.5 * min(1, n_columns / 64) / np.sqrt(n_rows)
+    return _L1 * np.clip((n_columns - 20) / 44, 0, 1) / np.sqrt(n_rows)
+
+
+def _prior_weight(n_rows: float) -> float:
+    """Priors strong enough for 100 rows still hold back 2,000 if they fade only as 1 / n."""
+    return min(1, 100 / n_rows) ** 0.5 / n_rows

@@ -23,9 +23,9 @@ _MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
 _MAX_AUTO_FULL_SIZE = 128
 _MAX_FULL_SIZE = 1024
 _RIDGE = 0.003
-_MEAN_PRIOR = (0.1, 1.0)
-_SCALE_PRIOR = (3.0, 10.0)
-_SHEAR_PRIOR = (10.0, 30.0)
+_MEAN_PRIOR = (1.0, 10.0)
+_SCALE_PRIOR = (30.0, 100.0)
+_SHEAR_PRIOR = (100.0, 300.0)
 
 
 @public("skhsn.layers")

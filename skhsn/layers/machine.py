@@ -18,11 +18,12 @@ from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
 _CONTINUOUS_GAMMA_CEILING = 10
-_FIELD_PRIOR = (0.1, 0.3)
+_FIELD_PRIOR = (1.0, 1.0)
 _GAMMA_PRIOR = (1.0, 3.0)
-_COUPLING_PRIOR = (5.0, 10.0)
+_COUPLING_PRIOR = (15.0, 10.0)
 _OUTPUT_GAIN = 1.0
 _LATENT_GAIN = 1.9
+_LATENT_RATE = 0.2
 
 
 def gamma_ceiling(n_slices: int | None) -> int:
@@ -51,6 +52,8 @@ class BoltzmannMachine(Distribution):
             (n * learn_gamma, *_GAMMA_PRIOR, 0, 1),
             (0 if shares_couplings else n_edges, *_COUPLING_PRIOR, is_output, rate),
         )
+        if not is_output:
+            outputs = outputs._replace(rate=outputs.rate * _LATENT_RATE)
         super().__init__(n, outputs)
         self.declared = {"centre": Weight((n,), rate=0)}
         if shares_couplings:

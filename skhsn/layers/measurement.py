@@ -63,7 +63,7 @@ def log_prob(
     if accuracy.bound:
         clamped, machine = pin_clamped(ising, machine, clamp), np.arange(len(machine))
     n_steps = min(n_steps, _ROUGH_CLAMPED_STEPS) if accuracy.rough else n_steps
-    each = annealing.log_trace(clamped, machine, clamp, chain_seeds, n_steps)
+    each = annealing.log_trace(clamped, machine, clamp, chain_seeds, n_steps, accuracy.rough)
     log_partition = _remembered("log_partition", accuracy, _log_partition, ising, seeds, accuracy)
     return _log_mean(each.reshape(ising.n_machines, -1, n_chains)) - log_partition
 

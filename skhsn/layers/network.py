@@ -8,6 +8,8 @@ import numpy as np
 from skhsn.layers.weights import Trainable, Weight
 
 _HIDDEN_PRECISION = 1.0
+_GAIN = 2.0
+_JITTER = 0.1
 _REFERENCE_WIDTH = 20  # wider layers take smaller steps, so that their outputs move as much
 
 
@@ -42,7 +44,7 @@ class Network(Trainable):
         self.declared["weights"] = Weight(
             (width, n_outputs),
             outputs.variation_precision * width,
-            outputs.sparsity,
+            outputs.sparsity / max(width, 1) ** 0.5,
             outputs.rate * _rate(width),
         )
         self.declared["bias"] = Weight(
@@ -53,10 +55,10 @@ class Network(Trainable):
         """Start close to the linear map ``bias + inputs @ skip``; `skip` fills the first outputs."""
         for weights_name, bias_name in self.hidden:
             weights, offsets = self.weights[weights_name], self.weights[bias_name]
-            weights[:] = rng.normal(0, len(weights) ** -0.5, weights.shape)
+            weights[:] = rng.normal(0, _GAIN * len(weights) ** -0.5, weights.shape)
             offsets[:] = rng.normal(0, 0.5, offsets.shape)
         last, n_driven = self.weights["weights"], skip.shape[1]
-        last[:, :n_driven] = rng.normal(0, 0.1 / max(len(last), 1) ** 0.5, (len(last), n_driven))
+        last[:, :n_driven] = rng.normal(0, _JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven))
         last[: self.n_inputs, :n_driven] += skip
         self.weights["bias"][:] = bias
 

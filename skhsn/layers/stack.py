@@ -11,7 +11,9 @@ from skhsn.layers.proposals import BitsProposal, NormalProposal
 from skhsn.layers.weights import Trainable, Weight, Weights
 
 MAX_SUMMED_QUBITS = 6
-_LOADING = 0.8  # of a standard deviation, per unit of the parent
+_LATENT_LOADING = 0.8
+_FLOOR = 0.25
+_LOADING = 0.9  # of a standard deviation, per unit of the parent
 
 
 class Rows(NamedTuple):
@@ -97,11 +99,11 @@ class Stack(Trainable):
         axes, spread = principal_components(centred, max(self.parent_sizes[1:], default=0), rng)
         for k, (layer, size) in enumerate(zip(self.layers, self.parent_sizes, strict=True)):
             if layer is self.output:
-                loadings = _LOADING * spread[:size, None] * axes[:size]
+                loadings = _LOADING * _signal(spread, centred)[:size, None] * axes[:size]
                 start = Start(self.weights["mean"], centred, loadings)
             else:
                 white = np.eye(layer.size) * layer.size**0.5
-                start = Start(np.zeros(layer.size), white, _LOADING * np.eye(size, layer.size))
+                start = Start(np.zeros(layer.size), white, _LATENT_LOADING * np.eye(size, layer.size))
             if k == 0:
                 start = start._replace(loadings=np.zeros((size, layer.size)))
             self.decoders[k].initialise(*layer.initialise(start), rng)
@@ -124,3 +126,10 @@ def principal_components(
         _, singular, axes[:rank] = randomized_svd(centred, rank, random_state=rng.integers(2**31))
         spread[:rank] = singular / np.sqrt(len(centred))
     return axes, spread
+
+
+def _signal(spread: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """The part of each component's spread that independent columns would not show by chance."""
+    n_rows, n_columns = centred.shape
+    by_chance = (centred**2).mean() * (1 + np.sqrt(n_columns / n_rows)) ** 2
+    return np.sqrt(np.maximum(spread**2 - by_chance, _FLOOR * spread**2))

@@ -20,13 +20,19 @@ Work = Callable[[Chains, IsingBatch, np.ndarray, np.ndarray], np.ndarray]
 
 
 def log_trace(
-    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
+    ising: IsingBatch,
+    machine: np.ndarray,
+    clamp: np.ndarray,
+    seeds: np.ndarray,
+    n_steps: int,
+    rough: bool = False,
 ) -> np.ndarray:
-    """The log of an unbiased estimate of each clamped trace; a mean-field value at 0 steps."""
+    """The log of an unbiased estimate of each clamped trace; or, if `rough`, a mean-field
+    value wherever the clamp is complete."""
 
     def work(chains: Chains, part: IsingBatch, local: np.ndarray, rows: np.ndarray) -> np.ndarray:
         steps = _forward_steps(part, clamp[rows[0]], n_steps)
-        if steps == 0:
+        if steps == 0 or (rough and clamp[rows[0]].all()):
             return chains.log_base_trace()
         chains.restart()
         return chains.log_base_trace() + chains.anneal(schedule(steps))
@@ -98,7 +104,7 @@ def _forward_steps(ising: IsingBatch, clamp: np.ndarray, n_steps: int) -> int:
     """A complete clamp leaves little to anneal, and in a classical machine nothing."""
     if not clamp.all():
         return n_steps
-    return 0 if ising.n_slices == 1 else n_steps // 8
+    return 0 if ising.n_slices == 1 else max(2, n_steps // 8)
 
 
 def _in_pieces(

@@ -52,7 +52,7 @@ def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices):
     """Two steps leave the sampler far from the machine; the estimate must follow the sampler."""
     stack = random_stack([Q(4)], n_slices, spread=1.2)
     rows = Rows.of(oracle.states(4))
-    posterior = Posterior(stack, 0, Effort(2**15, step_factor=0.01, table_budget=0))
+    posterior = Posterior(stack, 0, Effort(2**17, step_factor=0.01, table_budget=0))
     frequencies = oracle.frequencies(draws(posterior, 400_000))
     exact = np.exp(Posterior(stack, 0, TABLES).log_likelihood(rows))
     assert np.abs(frequencies - exact).max() > 0.02
@@ -86,7 +86,7 @@ def test_random_stacks_are_normalised_and_match_their_samples(latents, output, s
 @pytest.mark.parametrize("blur", [0, 0.5])
 def test_densities_integrate_to_their_samples(layers, options, blur):
     stack = random_stack(layers, spread=0.15, **options)
-    posterior = Posterior(stack, 0, Effort(512), blur=blur)
+    posterior = Posterior(stack, 0, Effort(8192), blur=blur)
     grid = np.linspace(-8, 8, 801)
     mass = np.exp(posterior.log_likelihood(Rows.of(grid[:, None]))) * 0.02
     assert mass.sum() == pytest.approx(1, abs=0.01)
