@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from skhsn._compile import inline
 from skhsn.samplers.lanes import LANES, Vector, load, store, uniform, where
+
+intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
 
 
 @intrinsic
