@@ -99,7 +99,7 @@ def openjij_trotter(
 
 
 TROTTER_PEERS: dict[str, Peer] = {
-    "dwave-samplers": dwave_trotter_lattice,
     "openjij": openjij_trotter,
+    "dwave-samplers": dwave_trotter_lattice,
 }
 CONTINUOUS_PEERS: dict[str, Peer] = {"dwave-samplers": dwave_path_integral}
