@@ -136,6 +136,7 @@ def test_weights_are_even_and_errors_small_on_eight_qubits(n_slices):
 @pytest.mark.parametrize(("gamma", "n_slices"), [(0.5, 4), (4, 4), (2, 16), (4, 64)])
 def test_a_strong_ferromagnet_shows_both_of_its_modes(gamma, n_slices):
     ising, clamp = ferromagnet(gamma, n_slices), [[1, 1, -1, -1, 1], [-1, 1, -1, 1, -1]]
+    assert AuxSampler().diagnose(ising, clamp, random_state=0)["effective_sample_size"] > 0.05
     found = AuxSampler(4000).moments(ising, clamp, random_state=0)
     assert_moments_close(found, ExactSampler().moments(ising, clamp))
 

@@ -74,8 +74,8 @@ class Lines(NamedTuple):
         """The same model about its mean field, where the lines are nearly independent."""
         scratch, deviation = self.scratch(), -self.centre
         relax(self, deviation, deviation, 6, scratch)
-        # A ferromagnet has a second, mirrored solution. Centring on one would hide the other from
-        # the reads and from their weights alike; midway, both stay in view.
+        # A ferromagnet has a second, mirrored solution. Centring on one makes reads of the other
+        # rare and their weights huge; midway, both stay in view.
         mirrored = 1 - 2 * self.centre - deviation
         relax(self, mirrored, mirrored, 6, scratch)
         deviation = (deviation + mirrored) / 2
