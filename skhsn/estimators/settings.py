@@ -17,7 +17,7 @@ from skhsn.layers.stack import Stack, place
 
 _SAMPLERS = {
     "trotter": samplers.TrotterSampler(),
-    "ctqmc": getattr(samplers, "CTQMCSampler", samplers.ExactSampler)(),
+    "ctqmc": samplers.CTQMCSampler(),
     "aux": samplers.AuxSampler(),
     "neal": samplers.AnnealerSampler("neal"),
     "dwave": samplers.AnnealerSampler("dwave"),

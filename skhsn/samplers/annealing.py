@@ -10,6 +10,7 @@ import numpy as np
 from skhsn.ising import IsingBatch
 from skhsn.samplers.ball import log_ball_ratio
 from skhsn.samplers.chains import Chains, schedule
+from skhsn.samplers.ctqmc.chains import ContinuousChains
 from skhsn.samplers.lanes import LANES
 from skhsn.samplers.trotter.chains import TrotterChains
 
@@ -116,11 +117,7 @@ def _in_pieces(
     extra_bytes: int = 0,
 ) -> np.ndarray:
     """Run `work` on cache-sized groups of chains, whose clamps are all complete or all partial."""
-    kind: type[Chains] = TrotterChains
-    if ising.n_slices is None:
-        from skhsn.samplers.ctqmc.chains import ContinuousChains
-
-        kind = ContinuousChains
+    kind: type[Chains] = TrotterChains if ising.n_slices else ContinuousChains
     size = LANES * max(1, _PIECE_BYTES // (kind.bytes_per_chain(ising) + extra_bytes) // LANES)
     complete = clamp.all(axis=1)
     groups = np.flatnonzero(complete), np.flatnonzero(~complete)
