@@ -17,6 +17,7 @@ from skhsn.estimators.threads import single_threaded_blas
 from skhsn.inference.posterior import Effort, Posterior
 from skhsn.inference.training import Sample, Trainer
 from skhsn.layers import Layer
+from skhsn.layers.initialisation import initialise
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers import Sampler
 
@@ -66,7 +67,7 @@ class Network(Stored):
         raise NotImplementedError
 
     def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
-        stack.initialise(rows, rng)
+        initialise(stack, rows, rng)
 
     @property
     def _binary(self) -> bool:

@@ -12,7 +12,8 @@ from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
 from skhsn.inference.posterior import Posterior
 from skhsn.layers import Boltzmann, Layer, QuantumBoltzmann
-from skhsn.layers.stack import Rows, Stack, principal_components
+from skhsn.layers.initialisation import principal_components
+from skhsn.layers.stack import Rows, Stack
 
 
 @public("skhsn")
@@ -69,7 +70,7 @@ class QBM(DensityModel):
 
     def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         """An uncoupled hidden qubit is a saddle point, so each starts on a principal component."""
-        stack.initialise(rows, rng)
+        super()._initialise(stack, rows, rng)
         layer: Any = stack.output
         axes, spread = principal_components(stack.features(rows), self.n_hidden, rng)
         loadings = 0.3 * spread[:, None] * axes + rng.normal(0, 0.03, axes.shape)

@@ -17,6 +17,7 @@ from skhsn.samplers.base import BudgetExhausted, Context
 _CHECK_EFFORT = Effort(n_particles=16, n_ancestors=64, step_factor=0.5, table_budget=2.0**22)
 _L1 = 0.5
 _STEPS = 16
+_FADE = 1.0
 _CHECKED_CELLS = 2**16
 _MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
 
@@ -188,4 +189,4 @@ def _automatic_l1(n_columns: int, n_rows: float) -> float:
 
 def _prior_weight(n_rows: float) -> float:
     """Priors strong enough for 100 rows still hold back 2,000 if they fade only as 1 / n."""
-    return min(1, 100 / n_rows) ** 0.5 / n_rows
+    return min(1, 100 / n_rows) ** _FADE / n_rows

@@ -31,6 +31,12 @@ class Start(NamedTuple):
     mean: np.ndarray  # (size,)
     rows: np.ndarray  # (n_rows, size): typical values less the mean, with 0 for missing
     loadings: np.ndarray  # (parent's size, size): how the mean follows a parent of unit variance
+    parent_is_observed: bool = False  # then `rows` are what the parent leaves unexplained
+
+    @property
+    def latent_loadings(self) -> np.ndarray:
+        """The loadings whose share of the covariance is still in `rows`."""
+        return self.loadings[:0] if self.parent_is_observed else self.loadings
 
 
 @dataclass(frozen=True)

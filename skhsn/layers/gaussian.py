@@ -23,9 +23,9 @@ _MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
 _MAX_AUTO_FULL_SIZE = 128
 _MAX_FULL_SIZE = 1024
 _RIDGE = 0.003
-_MEAN_PRIOR = (1.0, 10.0)
-_SCALE_PRIOR = (30.0, 100.0)
-_SHEAR_PRIOR = (100.0, 300.0)
+_MEAN_PRIOR = (10.0, 60.0)
+_SCALE_PRIOR = (100.0, 500.0)
+_SHEAR_PRIOR = (300.0, 1000.0)
 
 
 @public("skhsn.layers")
@@ -79,7 +79,9 @@ class DiagonalGaussian(Distribution):
         self.declared = {"whitening": Weight((n_scales,), rate=0)}
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        variance = np.maximum((start.rows**2).mean(axis=0) - (start.loadings**2).sum(axis=0), 0)
+        variance = np.maximum(
+            (start.rows**2).mean(axis=0) - (start.latent_loadings**2).sum(axis=0), 0
+        )
         whitening = self.weights["whitening"]
         whitening[:] = ((variance if whitening.size > 1 else variance.mean()) + _RIDGE) ** -0.5
         return np.concatenate([start.mean, np.zeros(whitening.size)]), start.loadings
@@ -168,7 +170,9 @@ class FullGaussian(Distribution):
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         n_rows = len(start.rows)
-        residual = start.rows.T @ start.rows / n_rows - start.loadings.T @ start.loadings
+        residual = (
+            start.rows.T @ start.rows / n_rows - start.latent_loadings.T @ start.latent_loadings
+        )
         shrinkage = self.size / (self.size + 8 * n_rows)
         ridge = _RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
         root = np.linalg.cholesky((1 - shrinkage) * residual + np.diag(ridge))

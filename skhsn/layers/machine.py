@@ -18,9 +18,9 @@ from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
 _CONTINUOUS_GAMMA_CEILING = 10
-_FIELD_PRIOR = (1.0, 1.0)
-_GAMMA_PRIOR = (1.0, 3.0)
-_COUPLING_PRIOR = (15.0, 10.0)
+_FIELD_PRIOR = (10.0, 10.0)
+_GAMMA_PRIOR = (1.0, 10.0)
+_COUPLING_PRIOR = (40.0, 60.0)
 _OUTPUT_GAIN = 1.0
 _LATENT_GAIN = 1.9
 _LATENT_RATE = 0.2

@@ -58,7 +58,9 @@ class Network(Trainable):
             weights[:] = rng.normal(0, _GAIN * len(weights) ** -0.5, weights.shape)
             offsets[:] = rng.normal(0, 0.5, offsets.shape)
         last, n_driven = self.weights["weights"], skip.shape[1]
-        last[:, :n_driven] = rng.normal(0, _JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven))
+        last[:, :n_driven] = rng.normal(
+            0, _JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven)
+        )
         last[: self.n_inputs, :n_driven] += skip
         self.weights["bias"][:] = bias
 

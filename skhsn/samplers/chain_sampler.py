@@ -22,6 +22,8 @@ _PIECE_CHAINS = 64
 # Resampling fewer chains, or after fewer steps, adds more noise than it removes bias.
 _MIN_POPULATION = 16
 _MIN_POPULATION_STEPS = 8
+_STRONG_FIELD = 3.0
+_MAX_ANNEALED_QUBITS = 16  # beyond this a training step's population is too small to stay diverse
 
 
 class ChainSampler(Sampler):
@@ -36,10 +38,6 @@ class ChainSampler(Sampler):
 
     def _chains(self, ising: IsingBatch) -> type[Chains]:
         raise NotImplementedError
-
-    def _needs_annealing(self, ising: IsingBatch) -> bool:
-        """Whether training should anneal the free phase, rather than start it at the data."""
-        return False
 
     def open(self, rng: np.random.Generator, *, training: bool) -> "ChainContext":
         for name in ("n_reads", "n_sweeps"):
@@ -124,10 +122,9 @@ class ChainContext(Context):
         Where the model fits the data, those paths are already in equilibrium, so a few sweeps are
         enough, and the noise of the two phases partly cancels.
         """
-        if self.sampler.n_sweeps is None and self.sampler._needs_annealing(ising):
-            populations = self._n_reads(problems.released().weight)
-            if populations.mean() >= _MIN_POPULATION:
-                return super().contrast(ising, problems)
+        has_populations = ising.n_machines * _MIN_POPULATION <= _CHAINS_PER_STEP
+        if has_populations and self.sampler.n_sweeps is None and _is_strongly_coupled(ising):
+            return super().contrast(ising, problems)
         n_sweeps = self.sampler.n_sweeps or _SWEEPS_PER_STEP
         # The mean field of a complete clamp is close to exact.
         n_clamped = n_sweeps // 4 if problems.clamp.all() else n_sweeps
@@ -169,7 +166,7 @@ class ChainContext(Context):
         return total - np.log(counts)
 
     def _n_sweeps(self, ising: IsingBatch) -> int:
-        brief = self.training and not self.sampler._needs_annealing(ising)
+        brief = self.training and not _is_strongly_coupled(ising)
         return self.sampler.n_sweeps or (4 * _SWEEPS_PER_STEP if brief else _SWEEPS_ALONE)
 
     def _n_reads(self, weight: np.ndarray) -> np.ndarray:
@@ -222,3 +219,11 @@ class ChainContext(Context):
 
         starts = range(0, len(seeds), size)
         return (self.pool.map if self.pool and len(starts) > 1 else map)(run_piece, starts)
+
+
+def _is_strongly_coupled(ising: IsingBatch) -> bool:
+    """Whether random neighbours exert fields that a few sweeps cannot overcome."""
+    if ising.n_qubits > _MAX_ANNEALED_QUBITS:
+        return False
+    mean_square_field = 2 * np.square(ising.couplings).sum(axis=1).max() / ising.n_qubits
+    return bool(mean_square_field > _STRONG_FIELD**2)

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from skhsn._compile import inline, kernel
 
 LANES = 16
 Vector = Any  # exists only inside kernels
+intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
 
 
 class Lanes(types.Type):

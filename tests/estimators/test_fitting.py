@@ -62,7 +62,11 @@ def test_a_spent_budget_ends_the_fit_with_a_warning():
 
 @pytest.mark.parametrize(
     ("params", "table"),
-    [({}, np.full((5, 3), np.inf)), ({"gamma": -1}, X[:, :3]), ({"sampler": Failing(ValueError, 0)}, X[:, :3])],
+    [
+        ({}, np.full((5, 3), np.inf)),
+        ({"gamma": -1}, X[:, :3]),
+        ({"sampler": Failing(ValueError, 0)}, X[:, :3]),
+    ],
 )
 def test_a_refused_refit_leaves_the_earlier_model_intact(params, table):
     model = QBMp(max_iter=3).fit(X)
@@ -119,7 +123,9 @@ def test_partial_fit_learns_from_pieces():
         model.partial_fit(piece)
     whole = QBM(random_state=0).fit(pairs[1000:])
     assert (model.n_iter_, model.n_samples_seen_, len(model.history_.train)) == (100, 5000, 100)
-    assert model.log_likelihood(pairs[:1000]).mean() > whole.log_likelihood(pairs[:1000]).mean() - 0.03
+    assert (
+        model.log_likelihood(pairs[:1000]).mean() > whole.log_likelihood(pairs[:1000]).mean() - 0.03
+    )
     assert not hasattr(model.fit(pairs[:50]), "optimizer_state_")
 
 

@@ -67,7 +67,9 @@ def test_nulls_are_missing_values(dtype):
         table = pl.DataFrame(holed, schema=NAMES, orient="row").fill_nan(None).cast(pl.Boolean)
     else:
         table = pd.DataFrame(holed, columns=NAMES).astype(dtype)
-    np.testing.assert_array_equal(fitted(BMp, table).impute(table), fitted(BMp, holed).impute(holed))
+    np.testing.assert_array_equal(
+        fitted(BMp, table).impute(table), fitted(BMp, holed).impute(holed)
+    )
 
 
 @pytest.mark.parametrize("cls", [VAE, QVAEh])
@@ -76,7 +78,9 @@ def test_units_only_shift_the_density(cls, scale):
     model, scaled = fitted(cls, REAL), fitted(cls, REAL * scale)
     expected = model.log_likelihood(REAL) - 4 * np.log(scale)
     # Rounding can reorder the merged rows, which changes the noise of training.
-    np.testing.assert_allclose(scaled.log_likelihood(REAL * scale).mean(), expected.mean(), atol=0.1)
+    np.testing.assert_allclose(
+        scaled.log_likelihood(REAL * scale).mean(), expected.mean(), atol=0.1
+    )
     np.testing.assert_allclose(scaled.sample(2000).std(0) / scale, REAL.std(0), rtol=0.2)
     covariance = scaled.layer_parameters(REAL * scale)[-1].covariance
     assert 0.05 < covariance[0, 0, 0] / scale**2 < 2
@@ -114,7 +118,10 @@ def test_a_value_first_seen_at_test_time_goes_to_the_nearer_level():
 @pytest.mark.parametrize("cls", [QBMh, QVAEh])
 def test_a_weight_acts_as_repeated_rows(cls):
     counts = np.random.default_rng(0).integers(0, 4, len(REAL))
-    weighted, repeated = fitted(cls, REAL, sample_weight=counts), fitted(cls, REAL.repeat(counts, 0))
+    weighted, repeated = (
+        fitted(cls, REAL, sample_weight=counts),
+        fitted(cls, REAL.repeat(counts, 0)),
+    )
     assert np.isfinite(weighted.history_.validation).all()
     np.testing.assert_array_equal(weighted.log_likelihood(REAL), repeated.log_likelihood(REAL))
 

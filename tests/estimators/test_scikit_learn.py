@@ -69,7 +69,9 @@ def test_a_search_gives_the_same_scores_on_any_backend(backend):
 
 
 def test_a_search_runs_on_a_dask_cluster():
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
     with cluster, Client(cluster), parallel_config(backend="dask"):
         scores = search(-1)
     np.testing.assert_array_equal(scores, search(1))

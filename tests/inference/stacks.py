@@ -4,6 +4,7 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 from skhsn.layers import Boltzmann, Gaussian, QuantumBoltzmann
+from skhsn.layers.initialisation import initialise
 from skhsn.layers.stack import Rows, Stack, place
 from tests import oracle
 
@@ -25,7 +26,7 @@ def random_stack(layers, n_slices=3, n_inputs=0, seed=0, spread=0.25, **options)
     places = [place(k, len(layers), n_inputs, n_slices) for k in range(len(layers))]
     layers = [layer.resolve(layer.size, at) for layer, at in zip(layers, places, strict=True)]
     stack, rng = Stack(layers, (3,), n_slices, n_inputs, **options), np.random.default_rng(seed)
-    stack.initialise(random_rows(stack, 50, seed), rng)
+    initialise(stack, random_rows(stack, 50, seed), rng)
     weights = stack.all_weights
     weights.vector += rng.normal(0, spread, len(weights.vector)) * (weights.flat("rate") > 0)
     return stack

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 
 from skhsn._compile import inline
-from skhsn.samplers.lanes import LANES, Vector, load, store, uniform, where
-
-intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
+from skhsn.samplers.lanes import LANES, Vector, intrinsic, load, store, uniform, where
 
 
 @intrinsic

@@ -1,16 +1,11 @@
 """The public face of the continuous-time chains."""
 
-import numpy as np
-
 from skhsn._storage import public
 from skhsn.ising import IsingBatch
 from skhsn.samplers.chain_sampler import ChainSampler
 from skhsn.samplers.chains import Chains
 from skhsn.samplers.ctqmc.chains import ContinuousChains
 from skhsn.samplers.trotter.chains import TrotterChains
-
-_STRONG_FIELD = 3.0
-_MAX_ANNEALED_QUBITS = 16  # beyond this a training step's population is too small to stay diverse
 
 
 @public("skhsn.samplers")
@@ -29,12 +24,9 @@ class CTQMCSampler(ChainSampler):
     Parameters
     ----------
     n_reads : int, default=None
-        Chains per Hamiltonian. None is 1000 on its own, and in a fit about 128 per step, shared
-        among the rows.
+        Chains per Hamiltonian. None is 1000 on its own, and in a fit one per row of the batch.
     n_sweeps : int, default=None
-        Passes over the qubits per chain. None is 64 on its own. In a fit it is 4, from chains that
-        start at the data; a strongly coupled machine of up to 16 qubits that many rows share gets
-        its free phase from population annealing instead.
+        Passes over the qubits per chain, as in `TrotterSampler`.
     n_jobs : int, default=None
         Threads. Results do not depend on it.
 
@@ -55,10 +47,3 @@ class CTQMCSampler(ChainSampler):
 
     def _chains(self, ising: IsingBatch) -> type[Chains]:
         return ContinuousChains if ising.n_slices is None else TrotterChains
-
-    def _needs_annealing(self, ising: IsingBatch) -> bool:
-        """Whether random neighbours exert fields that a few sweeps cannot overcome."""
-        if ising.n_qubits > _MAX_ANNEALED_QUBITS:
-            return False
-        mean_square_field = 2 * np.square(ising.couplings).sum(axis=1).max() / ising.n_qubits
-        return bool(mean_square_field > _STRONG_FIELD**2)

@@ -11,17 +11,18 @@ from skhsn.samplers.trotter.chains import TrotterChains
 class TrotterSampler(ChainSampler):
     """Monte Carlo on T Trotter slices, redrawing one qubit's whole world-line at a time.
 
-    Each redraw is an exact heat bath, so chains do not freeze as gamma falls. They start with the
-    couplings off and anneal them in.
+    Each redraw is an exact heat bath, so chains do not freeze as gamma falls. The couplings are
+    switched on by population annealing, which keeps the weights of separate modes right. Draws from
+    one call share ancestors, so they are independent only as far as the sweeps mix.
 
     Parameters
     ----------
     n_reads : int, default=None
-        Independent chains per Hamiltonian. None is 1000 on its own, and in a fit about 128 per
-        step, shared among the rows.
+        Chains per Hamiltonian. None is 1000 on its own, and in a fit one per row of the batch.
     n_sweeps : int, default=None
-        Passes over the qubits per chain. None is enough for strongly coupled machines on its own,
-        and 4 in a fit, where chains start at the data.
+        Passes over the qubits per chain. None is 64 on its own. In a fit it is 4, from chains that
+        start at the data; a strongly coupled machine of up to 16 qubits that many rows share gets
+        its free phase from population annealing instead.
     n_jobs : int, default=None
         Threads. Results do not depend on it.
 
