@@ -33,9 +33,10 @@ def mean_gamma(model, X):
 @pytest.mark.parametrize("sampler", ["neal", "dwave"])
 @pytest.mark.parametrize("estimator", [BMp, QBMp, QBMh, QVAEh])
 def test_a_fit_is_as_good_as_trotters(api, X, estimator, sampler):
+    settings = {"max_iter": 40, "early_stopping": False, "random_state": 0}
     if estimator is QVAEh:
         X = X + np.random.default_rng(0).normal(0, 0.5, X.shape)
-    settings = {"max_iter": 40, "early_stopping": False, "random_state": 0}
+        settings["max_iter"] = 100  # it starts from a good linear fit, and gains slowly
     model, reference = (estimator(sampler=name, **settings).fit(X) for name in (sampler, "trotter"))
     start = estimator(**settings | {"max_iter": 1, "learning_rate": 1e-9}).fit(X)
     assert model.qpu_seconds_ == pytest.approx(api.qpu_seconds)

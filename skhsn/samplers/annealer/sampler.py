@@ -69,11 +69,11 @@ class AnnealerSampler(HoldsAnnealer):
     Examples
     --------
     >>> from skhsn import TransverseIsing
-    >>> from skhsn.samplers import AnnealerSampler
+    >>> from skhsn.samplers import AnnealerSampler, ExactSampler
     >>> ising = TransverseIsing([0.5, 0.0], [[0, 1], [1, 0]], gamma=1.0, n_slices=5)
     >>> moments = AnnealerSampler("neal", n_reads=4000).moments(ising, random_state=0)
-    >>> moments.z.round(1)
-    array([0.3, 0.2])
+    >>> bool(abs(moments.z - ExactSampler().moments(ising).z).max() < 0.05)
+    True
     """
 
     def __init__(
