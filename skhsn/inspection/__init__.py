@@ -1,0 +1,17 @@
+"""Read a fitted model: its Hamiltonians, and how far to trust them and its scores.
+
+Every function also takes a fitted pipeline or search that ends in a model, and looks at that model.
+"""
+
+from skhsn.inspection.bootstrap import bootstrap_transverse_fields
+from skhsn.inspection.checks import likelihood_bounds, sample_statistics
+from skhsn.inspection.hamiltonians import couplings, transverse_fields, trotter_distance
+
+__all__ = [
+    "bootstrap_transverse_fields",
+    "couplings",
+    "likelihood_bounds",
+    "sample_statistics",
+    "transverse_fields",
+    "trotter_distance",
+]

@@ -1,0 +1,122 @@
+"""How much the transverse fields would differ on another sample of rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import Bunch, _safe_indexing
+from sklearn.utils.parallel import Parallel, delayed
+
+from skhsn._checks import Seed, check_count, make_rng
+from skhsn.estimators.settings import make_sampler
+from skhsn.inspection.access import fitted_model, targets
+from skhsn.inspection.hamiltonians import transverse_fields
+from skhsn.samplers import Sampler
+
+
+def bootstrap_transverse_fields(
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    layer: int | None = None,
+    n_refits: int = 20,
+    sampler: str | Sampler | None = None,
+    n_jobs: int | None = None,
+    random_state: Seed = None,
+) -> Bunch:
+    """Each qubit's gamma, beside its initial value and its spread over bootstrap refits.
+
+    Each refit has its own seed, trains on rows drawn with replacement, and validates on the rows
+    that were not drawn, so no copy of a training row decides when it stops.
+
+    The spread is not a confidence interval. Where the data say little, the initial value and the
+    priors put every refit in the same place, whatever the truth: refit from another ``gamma=`` to
+    tell. Latent qubits may swap roles between refits, which widens their intervals.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A model with a quantum layer. It is left as it is. Of a pipeline, only the last step is
+        refitted.
+    X : array-like of shape (n_samples, n_features)
+        The training rows, which all count equally.
+    y : array-like, default=None
+        The training targets of a `ConditionalHSN`. Other models ignore it.
+    layer : int, default=None
+        A position in `layer_parameters`. None is the last quantum layer.
+    n_refits : int, default=20
+        At least 2. Each takes about as long as the model's own fit.
+    sampler : str or Sampler, default=None
+        The sampler of the refits. None takes the model's own, but refuses one that could use a
+        QPU: name it here to spend its whole budget on each refit, or name ``"trotter"``.
+    n_jobs : int, default=None
+        Refits to run in parallel, through joblib. Results do not depend on it.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the resampling and the refits.
+
+    Returns
+    -------
+    Bunch
+        What `transverse_fields` gives for `model`, and:
+
+        refits : ndarray of shape (n_refits, n_qubits)
+            Each refit's gamma, averaged over the rows of `X`.
+        interval : ndarray of shape (2, n_qubits)
+            Their 5th and 95th percentiles.
+
+    Examples
+    --------
+    >>> from skhsn import QBM
+    >>> from skhsn.datasets import make_prototypes
+    >>> from skhsn.inspection import bootstrap_transverse_fields
+    >>> X = make_prototypes(100, random_state=0)
+    >>> model = QBM(gamma=0.5, random_state=0).fit(X)
+    >>> fields = bootstrap_transverse_fields(model, X, n_refits=5, random_state=0)
+    >>> fields.initial, fields.interval.shape
+    (0.5, (2, 8))
+    """
+    check_count(n_refits, "n_refits", low=2)
+    model, X = fitted_model(model, X)
+    if sampler is None and _may_use_qpu(model):
+        raise ValueError(
+            f"This model's sampler may use a QPU, and {n_refits} refits would each spend its "
+            'budget again. Pass sampler="trotter" to refit locally, or sampler=model.sampler.'
+        )
+    if targets(model, y) and y is None:
+        raise ValueError("Refitting a ConditionalHSN needs y.")
+    fields = transverse_fields(model, X, y, layer=layer)
+    if (n_rows := len(fields.gamma)) < 2:
+        raise ValueError("A bootstrap needs at least 2 rows.")
+    template = clone(model).set_params(verbose=False)
+    if sampler is not None:
+        template.set_params(sampler=sampler)
+    tables = [_by_rows(table) for table in (X, *targets(model, y))]
+    seeds = make_rng(random_state).integers(2**31, size=n_refits).tolist()
+    refits = Parallel(n_jobs)(
+        delayed(_refit)(template, tables, n_rows, fields.layer, seed) for seed in seeds
+    )
+    return Bunch(**fields, refits=np.array(refits), interval=np.percentile(refits, [5, 95], axis=0))
+
+
+def _may_use_qpu(model: Any) -> bool:
+    """Any dimod sampler might hide a QPU, so only the annealer known to be local passes."""
+    annealer = getattr(make_sampler(model), "annealer", None)
+    return annealer is not None and annealer != "neal"
+
+
+def _by_rows(table: Any) -> Any:
+    return table.tocsr() if sparse.issparse(table) else table
+
+
+def _refit(template: Any, tables: list[Any], n_rows: int, layer: int, seed: int) -> np.ndarray:
+    rng, left_out = np.random.default_rng(seed), np.empty(0)
+    while not len(left_out):  # a tiny table may be drawn whole
+        drawn = rng.integers(n_rows, size=n_rows)
+        left_out = np.setdiff1d(np.arange(n_rows), drawn)
+    train, held_out = ([_safe_indexing(t, rows) for t in tables] for rows in (drawn, left_out))
+    model = clone(template).set_params(random_state=int(rng.integers(2**31)))
+    model.fit(*train, **dict(zip(("X_val", "y_val"), held_out, strict=False)))
+    return transverse_fields(model, *tables, layer=layer).gamma.mean(axis=0)
