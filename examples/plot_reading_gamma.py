@@ -28,7 +28,7 @@ rows = ExactSampler().sample(teacher, 200_000, random_state=0)
 # Fields, with their spread
 # -------------------------
 # :class:`~skhsn.plotting.TransverseFieldDisplay` refits the model on bootstrap samples. On 200 rows
-# the initial value and the priors decide the fields, and the bars miss the truth: they show how
+# the initial value and the priors decide the fields, and bars can miss the truth: they show how
 # refits vary, not how wrong they all are. Even 200,000 rows give only rough values. The exact
 # sampler keeps Monte Carlo noise out of this picture.
 

@@ -1,5 +1,6 @@
 """The comparison that Figs. 2A and 2B share: the models' test scores, beside references."""
 
+import argparse
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -12,7 +13,7 @@ from scipy.special import logsumexp
 from benchmarks.baselines import RowScores, bernoulli_mixture
 from benchmarks.data import Split
 from experiments.models import PAPER_MODELS, RECIPES, make_models
-from experiments.report import by_model, draw_repeats, paired_tests, summarise
+from experiments.report import by_model, draw_repeats, paired_tests, settings, summarise
 
 DELTA = 2
 SCORES = ["ABC", "log-likelihood"]
@@ -26,7 +27,15 @@ def exact_abc(log_prob: RowScores, X: np.ndarray) -> np.ndarray:
     return logsumexp([log_prob(np.where(flip, 1 - X, X)) for flip in flips], axis=0)
 
 
-def measure(X: Split, settings: dict, **references: RowScores) -> Iterator[dict]:
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="default: both")
+    add("--skip-aux", action="store_true", help="leave out QBM-h-aux, which is much the slowest")
+
+
+def measure(
+    X: Split, options: argparse.Namespace, seed: int, **references: RowScores
+) -> Iterator[dict]:
     """A record per model, recipe and score. Validation rows stop training and size the mixture."""
     candidates = (log_prob for _, log_prob in bernoulli_mixture(X.train))
     references = {
@@ -35,8 +44,11 @@ def measure(X: Split, settings: dict, **references: RowScores) -> Iterator[dict]
         **references,
     }
     found = {}
-    for recipe in RECIPES:
-        for name, model in make_models(recipe, abc_delta=DELTA, **settings).items():
+    for recipe in options.recipes:
+        models = make_models(recipe, abc_delta=DELTA, **settings(options, seed))
+        if options.skip_aux:
+            del models["QBM-h-aux"]
+        for name, model in models.items():
             model.fit(X.train, X_val=X.valid)
             found[recipe, name] = model.score_samples(X.test), model.log_likelihood(X.test)
     for name, log_prob in references.items():
@@ -51,13 +63,14 @@ def tables(records: pd.DataFrame) -> dict[str, pd.DataFrame]:
     fitted = records[records.recipe != "reference"]
     for key, group in fitted.groupby(["rows", "recipe", "score"], sort=False):
         scores = by_model(group)
-        tests[key] = {"ANOVA": f"p={stats.f_oneway(*scores[PAPER_MODELS].to_numpy().T).pvalue:.2g}"}
-        tests[key] |= paired_tests(scores, COMPARISONS)
+        anova = stats.f_oneway(*scores.filter(PAPER_MODELS).to_numpy().T)
+        comparisons = [(better, worse) for better, worse in COMPARISONS if worse in scores]
+        tests[key] = {"ANOVA": f"p={anova.pvalue:.2g}"} | paired_tests(scores, comparisons)
     return {
         "Test scores in nats per row (mean +- standard error)": summarise(
             records, ["rows", "recipe", "model"], "score", "value"
         ),
-        "One-way ANOVA over the paper's four models, and one-tailed paired t-tests": pd.DataFrame(
+        "One-way ANOVA over the paper's models, and one-tailed paired t-tests": pd.DataFrame(
             tests
         ).T,
     }
@@ -65,9 +78,12 @@ def tables(records: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def figure(records: pd.DataFrame) -> plt.Figure:
     """Scores less the same repeat's BM-p, since repeats differ far more than models do."""
-    columns = [(size, recipe) for size in records.rows.unique() for recipe in RECIPES]
+    recipes = [recipe for recipe in RECIPES if recipe in records.recipe.values]
+    columns = [(size, recipe) for size in records.rows.unique() for recipe in recipes]
     size = (max(7.5, 3.1 * len(columns)), 6)
-    picture, axes = plt.subplots(2, len(columns), figsize=size, sharey="row", layout="constrained")
+    picture, axes = plt.subplots(
+        2, len(columns), figsize=size, sharey="row", squeeze=False, layout="constrained"
+    )
     for line, score in zip(axes, SCORES, strict=True):
         for ax, (n_rows, recipe) in zip(line, columns, strict=True):
             shown = (records.rows == n_rows) & records.recipe.isin([recipe, "reference"])

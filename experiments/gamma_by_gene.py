@@ -5,6 +5,7 @@ checks on that: agreement between partitions, a table whose columns are shuffled
 spread over bootstrap refits.
 """
 
+import argparse
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -22,11 +23,13 @@ MODELS = ["QBM-p", "QBM-h", "QBM-h-aux"]
 SHUFFLED = "QBM-h, shuffled"
 
 
-def measure(part: genes.Partition, settings: dict) -> Iterator[tuple]:
+def measure(part: genes.Partition, options: argparse.Namespace) -> Iterator[tuple]:
     rng = np.random.default_rng(part.seed)
     shuffled = Split(*(rng.permuted(rows, axis=0) for rows in part.X))
     runs = {name: (name, part.X) for name in MODELS} | {SHUFFLED: ("QBM-h", shuffled)}
     for label, (name, X) in runs.items():
+        # A seed each, since fits from the same initial weights might agree for that reason alone.
+        settings = report.settings(options, int(rng.integers(2**31)))
         train, valid, _ = (pd.DataFrame(rows, columns=part.genes) for rows in X)
         model = make_models("paper", **settings)[name].fit(train, X_val=valid)
         layers = {"output": -1} if name == "QBM-p" else {"latent": 1, "output": -1}
@@ -61,11 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--sizes takes one number here.")
     parts = genes.partitions(parser, options)
     records = pd.DataFrame(
-        (
-            (part.seed, *record)
-            for part in parts
-            for record in measure(part, report.settings(options, part.seed))
-        ),
+        ((part.seed, *record) for part in parts for record in measure(part, options)),
         columns=["seed", "model", "layer", "unit", "gamma", "value"],
     )
 
@@ -78,7 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
     first = records.query("layer == 'output' and seed == 0")
     for (name, group), marker in zip(first.groupby("model", sort=False), "os^x", strict=True):
         axes[1].plot(group.value.to_numpy(), marker, label=name)
-    axes[1].set_xticks(range(options.genes), parts[0].genes, rotation=60, parse_math=False)
+    axes[1].set_xticks(range(options.genes), parts[0].genes, rotation=90, parse_math=False)
     axes[1].set(title="By gene, first partition", ylabel="-gamma'")
     axes[1].legend(fontsize="small")
 

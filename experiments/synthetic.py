@@ -23,13 +23,14 @@ def true_log_prob(seed: int) -> RowScores:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = report.make_parser(__doc__, repeats=5)
-    report.add_sizes(parser, 100, 2000)
+    report.add_sizes(parser, 100)
+    density.add_options(parser)
     options, found = parser.parse_args(arguments), []
     for seed in range(options.repeats):
         truth = true_log_prob(seed)
         for size in options.sizes:
             X = Split(*np.split(make_prototypes(3 * size, random_state=seed), 3))
-            scores = density.measure(X, report.settings(options, seed), truth=truth)
+            scores = density.measure(X, options, seed, truth=truth)
             found += [{"rows": size, "seed": seed, **record} for record in scores]
     records = pd.DataFrame(found)
     report.save(options.out, "synthetic", records, density.tables(records), density.figure(records))

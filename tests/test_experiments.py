@@ -14,7 +14,7 @@ from tests import oracle
 TINY = ["--repeats", "2", "--max-iter", "1", "--sizes", "20"]
 FEW_GENES = [*TINY, "--genes", "4"]
 ARGUMENTS = {
-    "synthetic": TINY,
+    "synthetic": [*TINY, "--recipes", "default", "--skip-aux"],
     "expression": FEW_GENES,
     "continuous": FEW_GENES,
     "classification": FEW_GENES,
