@@ -12,18 +12,23 @@ from skhsn.ising import IsingBatch, Moments, Problems, TransverseIsing
 from skhsn.samplers.base import Context, Sampler
 from skhsn.samplers.chains import Chains, schedule
 from skhsn.samplers.population import anneal_populations
+from skhsn.samplers.workload import (
+    CHAINS_PER_STEP,
+    SWEEPS_PER_STEP,
+    Workload,
+    is_strongly_coupled,
+    workload_alone,
+    workload_in_training,
+)
 
-_READS_ALONE = 1000
-_SWEEPS_ALONE = 64
-_CHAINS_PER_STEP = 128  # in training, shared among the problems by weight
-_SWEEPS_PER_STEP = 4
 _PIECE_BYTES = 1 << 20  # about a core's own cache
 _PIECE_CHAINS = 64
 # Resampling fewer chains, or after fewer steps, adds more noise than it removes bias.
 _MIN_POPULATION = 16
 _MIN_POPULATION_STEPS = 8
-_STRONG_FIELD = 3.0
-_MAX_ANNEALED_QUBITS = 16  # beyond this a training step's population is too small to stay diverse
+# Small populations misjudge the weights of wells.
+_WELL_POPULATION = 1000
+_MAX_PIECE_BYTES = 1 << 26
 
 
 class ChainSampler(Sampler):
@@ -78,19 +83,26 @@ class _Piece(NamedTuple):
     weight: np.ndarray  # each chain's share of its problem's weight
     seed: int
 
-    def anneal(self, n_steps: int) -> np.ndarray:
+    def anneal(self, n_steps: int, hot: bool = False) -> np.ndarray:
+        """Restart and anneal the populations, and return the log of each one's gain in trace."""
         sizes = np.bincount(self.problem - self.problem[0])
         rng = np.random.default_rng(self.seed)
-        return anneal_populations(self.chains, sizes, schedule(n_steps), rng)
+        (self.chains.restart_hot if hot else self.chains.restart)()
+        return anneal_populations(self.chains, sizes, schedule(n_steps), rng, hot)
 
-    def equilibrate(self, n_sweeps: int) -> None:
+    def equilibrate(self, n_sweeps: int, has_wells: bool = False) -> None:
         """Raise the couplings over half of the sweeps, and rest for the others."""
         n_steps, n_problems = n_sweeps // 2, self.problem[-1] - self.problem[0] + 1
-        self.chains.restart()
-        if n_steps >= _MIN_POPULATION_STEPS and len(self.problem) >= _MIN_POPULATION * n_problems:
+        has_populations = len(self.problem) >= _MIN_POPULATION * n_problems
+        if has_populations and has_wells:
+            n_steps = n_sweeps * 7 // 8  # resting does not move chains between wells
+            self.anneal(n_steps, hot=True)
+        elif has_populations and n_steps >= _MIN_POPULATION_STEPS:
             self.anneal(n_steps)
-        elif n_steps > 0:
-            self.chains.anneal(schedule(n_steps))
+        else:
+            self.chains.restart()
+            if n_steps > 0:
+                self.chains.anneal(schedule(n_steps))
         if n_sweeps > 0:
             self.chains.settle(n_sweeps - n_steps)
 
@@ -107,14 +119,14 @@ class ChainContext(Context):
             self.pool.shutdown(cancel_futures=True)
 
     def moments(self, ising: IsingBatch, problems: Problems) -> Moments:
-        n_sweeps = self._n_sweeps(ising)
-        n_measured = -(-n_sweeps // 2)
+        workload = self._workload(ising)
+        n_measured = -(-workload.n_sweeps // (4 if workload.has_wells else 2))
 
         def measure(piece: _Piece, total: Moments) -> None:
-            piece.equilibrate(n_sweeps - n_measured)
+            piece.equilibrate(workload.n_sweeps - n_measured, workload.has_wells)
             piece.chains.measure(piece.weight, n_measured, total)
 
-        return self._total(ising, problems, measure)
+        return self._total(ising, problems, workload, measure)
 
     def contrast(self, ising: IsingBatch, problems: Problems) -> Moments:
         """Each free chain goes on from a clamped one.
@@ -122,10 +134,12 @@ class ChainContext(Context):
         Where the model fits the data, those paths are already in equilibrium, so a few sweeps are
         enough, and the noise of the two phases partly cancels.
         """
-        has_populations = ising.n_machines * _MIN_POPULATION <= _CHAINS_PER_STEP
-        if has_populations and self.sampler.n_sweeps is None and _is_strongly_coupled(ising):
+        if not self.training:
             return super().contrast(ising, problems)
-        n_sweeps = self.sampler.n_sweeps or _SWEEPS_PER_STEP
+        has_populations = ising.n_machines * _MIN_POPULATION <= CHAINS_PER_STEP
+        if has_populations and self.sampler.n_sweeps is None and is_strongly_coupled(ising):
+            return super().contrast(ising, problems)
+        n_sweeps = self.sampler.n_sweeps or SWEEPS_PER_STEP
         # The mean field of a complete clamp is close to exact.
         n_clamped = n_sweeps // 4 if problems.clamp.all() else n_sweeps
         n_measured = -(-n_sweeps // 4)
@@ -138,46 +152,48 @@ class ChainContext(Context):
             chains.settle(n_sweeps - n_measured)
             chains.measure(-piece.weight, n_measured, total)
 
-        return self._total(ising, problems, measure)
+        return self._total(ising, problems, Workload(self.sampler.n_reads, n_sweeps), measure)
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:
-        n_sweeps = self._n_sweeps(ising)
+        workload = self._workload(ising)
 
         def draw(piece: _Piece) -> np.ndarray:
-            piece.equilibrate(n_sweeps)
+            piece.equilibrate(workload.n_sweeps, workload.has_wells)
             return piece.chains.spins()
 
-        counts = np.full(len(problems.machine), n_samples)
-        spins = np.concatenate(list(self._run(ising, problems, counts, draw)))
-        return spins.reshape(-1, n_samples, ising.n_qubits)
+        n_chains = n_samples
+        if workload.has_wells:  # only a population can weigh them, however few draws are wanted
+            n_chains = max(n_samples, self.sampler.n_reads or _WELL_POPULATION)
+        pieces = self._run(ising, problems, workload._replace(n_reads=n_chains), draw)
+        spins = np.concatenate(list(pieces))
+        spins = spins.reshape(-1, n_chains, ising.n_qubits)
+        if n_chains > n_samples:
+            return spins[:, self.rng.choice(n_chains, n_samples, replace=False)]
+        return spins
 
     def log_traces(self, ising: IsingBatch, problems: Problems) -> np.ndarray:
         """The log of an unbiased estimate of each problem's clamped trace."""
+        workload = self._workload(ising)
 
         def estimate(piece: _Piece) -> tuple[np.ndarray, np.ndarray]:
-            piece.chains.restart()
-            log_ratio = piece.anneal(self._n_sweeps(ising))[piece.problem - piece.problem[0]]
+            log_ratio = piece.anneal(workload.n_sweeps)[piece.problem - piece.problem[0]]
             return piece.problem, piece.chains.log_base_trace() + log_ratio
 
-        counts = self._n_reads(problems.weight)
+        counts = workload.counts(problems.weight)
         total = np.full(len(counts), -np.inf)
-        for problem, log_trace in self._run(ising, problems, counts, estimate):
+        for problem, log_trace in self._run(ising, problems, workload, estimate):
             np.logaddexp.at(total, problem, log_trace)
         return total - np.log(counts)
 
-    def _n_sweeps(self, ising: IsingBatch) -> int:
-        brief = self.training and not _is_strongly_coupled(ising)
-        return self.sampler.n_sweeps or (4 * _SWEEPS_PER_STEP if brief else _SWEEPS_ALONE)
-
-    def _n_reads(self, weight: np.ndarray) -> np.ndarray:
-        if self.sampler.n_reads is None and self.training:
-            return np.maximum(1, (weight * (_CHAINS_PER_STEP / weight.sum()) + 0.01).astype(int))
-        return np.full(len(weight), self.sampler.n_reads or _READS_ALONE)
+    def _workload(self, ising: IsingBatch) -> Workload:
+        choose = workload_in_training if self.training else workload_alone
+        return choose(ising, self.sampler.n_reads, self.sampler.n_sweeps)
 
     def _total(
         self,
         ising: IsingBatch,
         problems: Problems,
+        workload: Workload,
         measure: Callable[[_Piece, Moments], None],
     ) -> Moments:
         def tally(piece: _Piece) -> tuple[slice, Moments]:
@@ -186,7 +202,7 @@ class ChainContext(Context):
             return piece.machines, part
 
         total = ising.zero_moments()
-        for machines, part in self._run(ising, problems, self._n_reads(problems.weight), tally):
+        for machines, part in self._run(ising, problems, workload, tally):
             total.z[machines] += part.z
             total.x[machines] += part.x
             total.zz[slice(None) if ising.shares_couplings else machines] += part.zz
@@ -196,12 +212,13 @@ class ChainContext(Context):
         self,
         ising: IsingBatch,
         problems: Problems,
-        counts: np.ndarray,
+        workload: Workload,
         work: Callable[[_Piece], Any],
     ) -> Iterator[Any]:
-        """Apply `work` to `counts` chains per problem, in pieces that do not depend on n_jobs."""
+        """Apply `work` to every problem's chains, in pieces that do not depend on n_jobs."""
         kind = self.sampler._chains(ising)
-        size = max(_PIECE_CHAINS, _PIECE_BYTES // kind.bytes_per_chain(ising) // 16 * 16)
+        counts = workload.counts(problems.weight)
+        size = _piece_size(kind.bytes_per_chain(ising), workload)
         ends = np.cumsum(counts)
         seeds = self.rng.integers(2**64, size=ends[-1], dtype=np.uint64)
         shares = problems._replace(weight=problems.weight / counts)
@@ -221,9 +238,12 @@ class ChainContext(Context):
         return (self.pool.map if self.pool and len(starts) > 1 else map)(run_piece, starts)
 
 
-def _is_strongly_coupled(ising: IsingBatch) -> bool:
-    """Whether random neighbours exert fields that a few sweeps cannot overcome."""
-    if ising.n_qubits > _MAX_ANNEALED_QUBITS:
-        return False
-    mean_square_field = 2 * np.square(ising.couplings).sum(axis=1).max() / ising.n_qubits
-    return bool(mean_square_field > _STRONG_FIELD**2)
+def _piece_size(bytes_per_chain: int, workload: Workload) -> int:
+    size = max(_PIECE_CHAINS, _PIECE_BYTES // bytes_per_chain // 16 * 16)
+    if not (workload.has_wells and workload.n_reads):
+        return size
+    size = max(size, min(_WELL_POPULATION, _MAX_PIECE_BYTES // bytes_per_chain))
+    if size >= workload.n_reads:
+        return size - size % workload.n_reads
+    n_parts = -(-workload.n_reads // size)
+    return -(-workload.n_reads // n_parts)

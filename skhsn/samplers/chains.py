@@ -7,6 +7,10 @@ between 0 and 1, around a centre c: the clamp where there is one, else the batch
 
 a path weighs f(path) exp((strength - 1) V), where f is its weight in the machine. At strength 0
 the lines are independent, in the fields b + W c, and their trace has a closed form.
+
+That route is short, but strong couplings can leave it in the wrong well. The hot route is longer
+and favours no well: V is the whole classical energy, b included, and the clamped qubits start with
+a large gamma, because a small one ties a whole line to its clamp as a strong field would.
 """
 
 from typing import Protocol
@@ -22,8 +26,8 @@ class Chains(Protocol):
     def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
         """`machine` (int64) and `seeds` (uint64, well mixed) have an entry per chain."""
 
-    @staticmethod
-    def bytes_per_chain(ising: IsingBatch) -> int:
+    @classmethod
+    def bytes_per_chain(cls, ising: IsingBatch) -> int:
         """About how much memory a chain takes, for callers that work in pieces."""
 
     def set_clamp(self, clamp: np.ndarray | None) -> None:
@@ -34,6 +38,12 @@ class Chains(Protocol):
 
     def restart(self) -> None:
         """Draw every path afresh, exactly, at strength 0."""
+
+    def restart_hot(self) -> None:
+        """Restart on the hot route, which must be followed to strength 1 with `tighten`."""
+
+    def tighten(self, strength: float) -> np.ndarray:
+        """Set gamma to its value at `strength` on the hot route; return the log weights of that."""
 
     def anneal(self, strengths: np.ndarray, reverse: bool = False, start: float = 0) -> np.ndarray:
         """Make one transition per strength, and return each chain's log importance weight.

@@ -10,6 +10,8 @@ from skhsn.samplers.base import Context, Sampler
 from skhsn.samplers.lanes import LANES, empty_lanes, load, splat, store
 from skhsn.samplers.tables import evolve, start_states
 
+_LEAST_WEIGHT = 1e-100
+
 
 @public("skhsn.samplers")
 class ExactSampler(Sampler):
@@ -67,7 +69,7 @@ def conditionals(log_prob: np.ndarray, clamp: np.ndarray) -> np.ndarray:
 def _mass(log_prob: np.ndarray, problems: Problems) -> np.ndarray:
     """How much of the problems' weight each machine has on each state of slice 0."""
     mass = np.zeros(log_prob.shape)
-    complete = problems.clamp.all(axis=1)
+    complete = np.asarray(problems.clamp.all(axis=1))
     machine, clamp, weight = problems.take(complete)
     np.add.at(mass, (machine, tables.state_index(clamp)), weight)
     for machine, clamp, weight in zip(*problems.take(~complete), strict=True):
@@ -82,6 +84,8 @@ def _moments(ising: IsingBatch, mass: np.ndarray) -> Moments:
     else:
         occupancy, x = np.zeros(mass.shape), np.zeros(ising.gamma.shape)
         diagonal, transverse = tables.evolution_terms(ising, tables.classical_exponents(ising))
+        if ising.n_slices:
+            _check_range(diagonal, transverse)
         times, node_weights = _nodes(ising.n_slices, diagonal, transverse)
         n_states = mass.shape[1]
         work = empty_lanes(len(times) + 3, n_states, dtype=np.float64)
@@ -93,6 +97,16 @@ def _moments(ising: IsingBatch, mass: np.ndarray) -> Moments:
     spins, graph = tables.all_states(ising.n_qubits), ising.graph
     pooled = occupancy.sum(axis=0, keepdims=True) if ising.shares_couplings else occupancy
     return Moments(occupancy @ spins, pooled @ (spins[:, graph.first] * spins[:, graph.second]), x)
+
+
+def _check_range(diagonal: np.ndarray, kink: np.ndarray) -> None:
+    """A path can stay or flip to the best state, and one of the two must have a usable weight."""
+    flipping = np.where(kink > 0, kink, 1).prod(axis=1)
+    if (np.maximum(diagonal.min(axis=1), flipping) < _LEAST_WEIGHT).any():
+        raise ValueError(
+            "b or W is so large, and gamma so small, that the exact moments underflow. "
+            "Scale b and W down, or set the negligible gammas to exactly 0."
+        )
 
 
 def _nodes(
@@ -122,16 +136,19 @@ def _add_paths(
     """Add the moments of 16 starting states, from the vectors before and after each node."""
     n_nodes, n_states, sliced = len(times), len(diagonal), times[0] == 0
     rest, log_scale = work[n_nodes + 1 :], np.zeros(LANES)
+    ones = np.ones(n_states)  # for slice 0, whose own factor cancels, and might underflow
     start_states(work[0], first_state)
     for node in range(n_nodes):
         for state in range(n_states):
             store(work, (node + 1) * n_states + state, load(work, node * n_states + state))
-        evolve(work[node + 1], diagonal, transverse, times[node], rest, log_scale)
+        factors = ones if sliced and node == 0 else diagonal
+        evolve(work[node + 1], factors, transverse, times[node], rest, log_scale)
     for node in range(n_nodes):
         right, left = work[node + 1], work[n_nodes - node - sliced]
+        factors = diagonal if sliced and node < n_nodes - 1 else ones
         total = splat(0.0)
         for state in range(n_states):
-            bra = load(left, state) * (diagonal[state] if sliced else 1.0)
+            bra = load(left, state) * factors[state]
             store(rest, state, bra)
             total += bra * load(right, state)
         share = load(mass, 0) * node_weights[node] / (total + 1e-300)

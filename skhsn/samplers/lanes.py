@@ -18,7 +18,9 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from skhsn._compile import inline, kernel
 
 LANES = 16
+LOG2_E = 1.4426950408889634
 Vector = Any  # exists only inside kernels
+Generator = tuple[Vector, Vector]
 intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
 
 
@@ -182,6 +184,15 @@ def sqrt(typing: Any, value: Any) -> Any:
     return value(value), emit
 
 
+@intrinsic
+def any_lane(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), emit
+
+
 @inline
 def zeros() -> Vector:
     return splat(np.float32(0))
@@ -198,16 +209,21 @@ def absolute(value: Vector) -> Vector:
 
 
 @inline
-def exp(value: Vector) -> Vector:
-    """float32, to a relative 4e-7 near 0. Arguments are clipped to +-80, so it is never 0."""
-    value = where(value > -80.0, value, -80.0)
-    power = where(value < 80.0, value, 80.0) * 1.4426950408889634
+def exp2(power: Vector) -> Vector:
+    """float32, to a relative 3e-7. Powers are clipped to +-115, so it is never 0."""
+    power = where(power > -115.0, power, -115.0)
+    power = where(power < 115.0, power, 115.0)
     shifted = power + 12582912.0  # 1.5 * 2**23 leaves the nearest integer in the low bits
-    x = (power - (shifted - 12582912.0)) * 0.6931471805599453
-    series = 1.0 + x * (
-        1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * 0.001389))))
-    )
-    return series * reinterpret((reinterpret(shifted) + 127) << 23)
+    x = power - (shifted - 12582912.0)
+    # A least-squares fit on [-1/2, 1/2].
+    series = 0.05550893 + x * (0.0096716979 + x * 0.0013218672)
+    series = 1.0 + x * (0.69314686 + x * (0.24022238 + x * series))
+    return reinterpret(reinterpret(series) + (reinterpret(shifted) << 23))
+
+
+@inline
+def exp(value: Vector) -> Vector:
+    return exp2(value * LOG2_E)
 
 
 @inline
@@ -222,13 +238,30 @@ def log(value: Vector) -> Vector:
 
 
 @inline
-def uniform(state: np.ndarray, block: int) -> Vector:
+def load_generator(state: np.ndarray, block: int) -> Generator:
+    return load(state, 2 * block), load(state, 2 * block + 1)
+
+
+@inline
+def store_generator(state: np.ndarray, block: int, generator: Generator) -> None:
+    store(state, 2 * block, generator[0])
+    store(state, 2 * block + 1, generator[1])
+
+
+@inline
+def next_uniform(generator: Generator) -> tuple[Vector, Generator]:
     """The next float32 in (0, 1) of each lane's xoroshiro64* stream (Blackman and Vigna)."""
-    low = load(state, 2 * block)
-    high = load(state, 2 * block + 1) ^ low
-    store(state, 2 * block, ((low << 26) | (low >> 6)) ^ high ^ (high << 9))
-    store(state, 2 * block + 1, (high << 13) | (high >> 19))
-    return reinterpret(((low * 0x9E3779BB) >> 9) | 0x3F800000) - (1.0 - 2.0**-24)
+    low, high = generator[0], generator[1] ^ generator[0]
+    draw = reinterpret(((low * 0x9E3779BB) >> 9) | 0x3F800000) - (1.0 - 2.0**-24)
+    return draw, (((low << 26) | (low >> 6)) ^ high ^ (high << 9), (high << 13) | (high >> 19))
+
+
+@inline
+def uniform(state: np.ndarray, block: int) -> Vector:
+    """`next_uniform` on a generator in memory. Tight loops do better to hold theirs."""
+    draw, generator = next_uniform(load_generator(state, block))
+    store_generator(state, block, generator)
+    return draw
 
 
 def empty_lanes(*shape: int, dtype: type = np.float32) -> np.ndarray:
@@ -239,6 +272,12 @@ def empty_lanes(*shape: int, dtype: type = np.float32) -> np.ndarray:
     raw = np.empty(size + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
     return raw[start : start + size].view(dtype).reshape(*shape, LANES)
+
+
+def zero_lanes(*shape: int) -> np.ndarray:
+    array = empty_lanes(*shape)
+    array.fill(0)
+    return array
 
 
 def to_lanes(values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:

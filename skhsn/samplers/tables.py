@@ -84,11 +84,12 @@ def log_traces(ising: IsingBatch) -> np.ndarray:
         _log_diagonals(diagonal[part], transverse[part], n_slices, work, traces[part])
     traces = traces[:, :n_states]
     if n_slices:
-        peak = exponents.max(axis=1, keepdims=True)
+        peak = _reachable_peak(ising, exponents)
         traces += log_flat + peak + (exponents - peak) / n_slices
     else:
         traces += exponents.min(axis=1, keepdims=True)
-    return np.maximum(traces, flat_path)  # the flat path alone, where the rest underflowed
+    # The flat path alone, where the rest left the range of float64.
+    return np.where(np.isfinite(traces), np.maximum(traces, flat_path), flat_path)
 
 
 def log_tables(ising: IsingBatch) -> np.ndarray:
@@ -113,8 +114,18 @@ def evolution_terms(ising: IsingBatch, exponents: np.ndarray) -> tuple[np.ndarra
     """(diagonal, transverse) for `evolve`: a slice's factors, or the terms of -H made positive."""
     if ising.n_slices is None:
         return exponents - exponents.min(axis=1, keepdims=True), ising.gamma
-    below_peak = (exponents - exponents.max(axis=1, keepdims=True)) / ising.n_slices
+    below_peak = (exponents - _reachable_peak(ising, exponents)) / ising.n_slices
     return np.exp(np.maximum(below_peak, -690.0)), np.tanh(ising.gamma / ising.n_slices)
+
+
+def _reachable_peak(ising: IsingBatch, exponents: np.ndarray) -> np.ndarray:
+    """The largest exponent that a path from each state can visit: without gamma, no qubit flips."""
+    if ising.gamma.all():
+        return exponents.max(axis=1, keepdims=True)
+    peak, states = exponents, np.arange(exponents.shape[1])
+    for qubit, gamma in enumerate(ising.gamma.T):
+        peak = np.where(gamma[:, None] > 0, np.maximum(peak, peak[:, states ^ 1 << qubit]), peak)
+    return peak
 
 
 @inline

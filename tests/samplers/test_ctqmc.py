@@ -176,7 +176,7 @@ def test_moments_survive_running_out_of_room():
         chains.capacity = capacity
         chains.restart()
         # Flat lines, whose gamma then rises, outgrow their room in the middle of the measurement.
-        chains.ising, chains.sites[1] = replace(batch, gamma=0 * batch.gamma + 3), 3
+        chains.kink[...] = chains.sites[1] = 3
         totals.append(batch.zero_moments())
         chains.measure(np.ones(100), 5, totals[-1])
         assert chains.capacity > 2

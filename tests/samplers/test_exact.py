@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logsumexp
 
 from skhsn import TransverseIsing
 from skhsn.samplers import ExactSampler
@@ -54,3 +55,38 @@ def test_twelve_qubits_work_and_thirteen_are_refused():
     assert both.log_prob(np.ones(12)) == pytest.approx(2 * np.log(oracle.probabilities(pair)[0]))
     with pytest.raises(ValueError, match="at most 12 qubits"):
         ExactSampler().moments(oracle.random_ising(13, 5, seed=0))
+
+
+def sum_over_paths(ising, clamp):
+    """The clamped log-trace and z, from the log-weight of every path."""
+    n, n_slices = ising.n_qubits, ising.n_slices
+    paths = oracle.states(n * n_slices).reshape(-1, n_slices, n)
+    paths = paths[(paths[:, 0] * clamp >= 0).all(axis=1)]
+    step, agrees = ising.gamma / n_slices, paths == np.roll(paths, 1, axis=1)
+    with np.errstate(divide="ignore"):
+        log_weight = np.log(np.where(agrees, np.cosh(step), np.sinh(step))).sum(axis=(1, 2))
+    log_weight += (paths * (ising.b + paths @ ising.W / 2)).sum(axis=2).mean(axis=1)
+    log_trace = logsumexp(log_weight)
+    return log_trace, np.exp(log_weight - log_trace) @ paths.mean(axis=1)
+
+
+@pytest.mark.parametrize("n_slices", [2, 3, 4])
+@pytest.mark.parametrize("size", [300, 1e5])
+@pytest.mark.parametrize("gamma", [[1, 0.01, 2], [0, 0, 1], [0, 0, 0]])
+def test_fields_beyond_the_range_of_exp_are_exact(n_slices, size, gamma):
+    W = oracle.random_ising(3, n_slices, seed=0).W
+    ising = TransverseIsing(size * np.array([1, -1.2, 0.9]), W, gamma, n_slices)
+    log_z = sum_over_paths(ising, np.zeros(3))[0]
+    for clamp in ([-1, 1, -1], [-1, 1, 0], [1, -1, 1]):
+        log_trace, z = sum_over_paths(ising, clamp)
+        assert ising.log_prob(clamp) == pytest.approx(log_trace - log_z, abs=1e-6)
+        np.testing.assert_allclose(ExactSampler().moments(ising, clamp).z, z, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_slices", [2, 5, 8])
+@pytest.mark.parametrize("gamma", [1e-60, 1e-200])
+def test_where_every_path_underflows_moments_are_refused_and_tables_stay_finite(n_slices, gamma):
+    ising = TransverseIsing([1e6, -1e6, 1e6], np.zeros((3, 3)), gamma, n_slices)
+    assert np.isfinite(ising.log_prob(oracle.states(3))).all()
+    with pytest.raises(ValueError, match="underflow"):
+        ExactSampler().moments(ising, [-1, 1, -1])

@@ -5,13 +5,13 @@ set of cuts divide it into segments. Given these, the segments' spins form an Is
 kink weighs gamma / rate against no kink, and that ring is drawn by exact heat bath. The grid is new
 at every redraw, and the update is exact at any rate that does not depend on the line itself.
 
-`sites` holds b, gamma and the clamp; it, `links`, `means` and `tally` are laid out as for the
-Trotter kernels.
+The arrays that describe the machines are those of `skhsn.samplers.blocks`.
 """
 
 import numpy as np
 
 from skhsn._compile import inline, kernel
+from skhsn.samplers.blocks import Links, Tally, coupling_at, flush, mean_field, neighbour_sum, site
 from skhsn.samplers.ctqmc.lines import (
     AVERAGE,
     FIRST_KINK,
@@ -40,7 +40,6 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
-from skhsn.samplers.trotter.kernels import Links, _coupling, _flush, _neighbour_sum, _site
 
 MAX_EXTRA_CUTS = 48
 Model = tuple[np.ndarray, Links, np.ndarray]  # sites, links, means
@@ -48,18 +47,13 @@ Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]  # the segments' ends, field
 
 
 @inline
-def _pull(means: np.ndarray, block: int, qubit: int) -> Vector:
-    return load(means, (means.shape[1] + block) * means.shape[2] + qubit)
-
-
-@inline
-def _cut_rate(gamma: Vector, clamp: Vector, first_field: Vector, mean_field: Vector) -> Vector:
+def _cut_rate(gamma: Vector, clamp: Vector, first_field: Vector, average_field: Vector) -> Vector:
     """Cuts must be dense enough to move the kinks, and a field h confines a kink to about 1 / h.
 
     That happens where the field opposes the clamp, or changes with time.
     """
-    opposed = maximum(0.0 - clamp * mean_field, zeros())
-    extra = 0.5 + opposed + 0.5 * absolute(first_field - mean_field)
+    opposed = maximum(0.0 - clamp * average_field, zeros())
+    extra = 0.5 + opposed + 0.5 * absolute(first_field - average_field)
     return where(gamma > 0.0, gamma + minimum(extra, zeros() + MAX_EXTRA_CUTS), 0.0)
 
 
@@ -74,7 +68,7 @@ def _add_excursions(
         store(sums, k, 0.0)
     for slot in range(np.int64(item(start, qubit)), np.int64(item(start, qubit + 1))):
         other = np.int64(item(neighbours, slot))
-        weight = _coupling(links, block, slot) * read(paths, SPIN, other)
+        weight = coupling_at(links, block, slot) * read(paths, SPIN, other)
         for kink in range(0, item(depth, other), 2):
             leaves, returns = excursion(paths, other, kink)
             for k in range(n):
@@ -97,11 +91,13 @@ def _redraw(
     sites, links, means = model
     ends, fields, tails = scratch
     paths, n_qubits = lines[0], len(lines[1])
-    b, gamma, clamp = _site(sites, block, qubit)
-    steady = b + (1.0 - strength) * _pull(means, block, qubit)
-    first_field = steady + strength * _neighbour_sum(links, block, qubit, paths, SPIN * n_qubits)
-    mean_field = steady + strength * _neighbour_sum(links, block, qubit, paths, AVERAGE * n_qubits)
-    rate = _cut_rate(gamma, clamp, first_field, mean_field)
+    b, gamma, clamp = site(sites, block, qubit)
+    steady = b + (1.0 - strength) * mean_field(means, block, qubit)
+    first_field = steady + strength * neighbour_sum(links, block, qubit, paths, SPIN * n_qubits)
+    average_field = steady + strength * neighbour_sum(
+        links, block, qubit, paths, AVERAGE * n_qubits
+    )
+    rate = _cut_rate(gamma, clamp, first_field, average_field)
     fork(state, block, stream)
     n_segments = cut_line(lines, qubit, rate, stream, ends)
     if n_segments == 0:
@@ -128,8 +124,8 @@ def _flip_all(
     sites, _, means = model
     aligned = n_clamped = zeros()
     for qubit in range(paths.shape[1]):
-        b, _, clamp = _site(sites, block, qubit)
-        steady = b + (1.0 - strength) * _pull(means, block, qubit)
+        b, _, clamp = site(sites, block, qubit)
+        steady = b + (1.0 - strength) * mean_field(means, block, qubit)
         aligned += steady * read(paths, AVERAGE, qubit)
         n_clamped += clamp * clamp
     flips = (uniform(state, block) * (1.0 + exp(2.0 * aligned)) < 1.0) & (n_clamped == 0.0)
@@ -148,7 +144,7 @@ def _observe(model: Model, block: int, lines: Lines, weight: Vector, tallies: np
     energy = zeros()
     for qubit in range(n_qubits):
         average, centre = read(lines[0], AVERAGE, qubit), load(means, block * n_qubits + qubit)
-        own = (0.5 * centre - average) * _pull(means, block, qubit)
+        own = (0.5 * centre - average) * mean_field(means, block, qubit)
         if tallies.size:
             store(tallies, qubit, load(tallies, qubit) + weight * average)
             row = n_qubits + qubit
@@ -156,7 +152,7 @@ def _observe(model: Model, block: int, lines: Lines, weight: Vector, tallies: np
         slot = np.int64(item(start, qubit + 1)) - 1
         while slot >= item(start, qubit) and item(neighbours, slot) > qubit:
             product = overlap(lines, qubit, np.int64(item(neighbours, slot)))
-            own += _coupling(links, block, slot) * product
+            own += coupling_at(links, block, slot) * product
             if tallies.size:
                 row = 2 * n_qubits + item(edge, slot)
                 store(tallies, row, load(tallies, row) + weight * product)
@@ -182,9 +178,9 @@ def restart(
     for block in range(len(paths)):
         lines = (paths[block], depth[block])
         for qubit in range(depth.shape[1]):
-            b, gamma, clamp = _site(sites, block, qubit)
+            b, gamma, clamp = site(sites, block, qubit)
             fork(state, block, stream)
-            field = b + _pull(means, block, qubit)
+            field = b + mean_field(means, block, qubit)
             if not draw_free_line(lines, qubit, field, gamma, clamp, stream):
                 return False
     return True
@@ -200,7 +196,7 @@ def advance(
     strengths: np.ndarray,
     reverse: bool,
     log_weight: np.ndarray,
-    tally: tuple[np.ndarray, ...],
+    tally: Tally,
     first_block: int,
     work: tuple[Scratch, np.ndarray, np.ndarray],
 ) -> int:
@@ -245,9 +241,9 @@ def advance(
         if log_weight.size:
             store(log_weight, block, 0.0 - gained if reverse else gained)
         if weight.size:
-            _flush(tallies, 0, machine, block, spin_sums)
-            _flush(tallies, n_qubits, machine, block, kink_sums)
-            _flush(tallies, 2 * n_qubits, coupling_row, block, overlap_sums)
+            flush(tallies, 0, machine, block, spin_sums)
+            flush(tallies, n_qubits, machine, block, kink_sums)
+            flush(tallies, 2 * n_qubits, coupling_row, block, overlap_sums)
     return n_blocks
 
 

@@ -9,10 +9,11 @@ adds exact zeros, so no lane's arithmetic depends on the others.
 import numpy as np
 
 from skhsn._compile import inline
-from skhsn.samplers.ctqmc.ragged import any_lane, minimum
+from skhsn.samplers.ctqmc.ragged import minimum
 from skhsn.samplers.lanes import (
     Vector,
     absolute,
+    any_lane,
     exp,
     load,
     log,

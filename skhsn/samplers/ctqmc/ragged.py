@@ -1,22 +1,9 @@
 """Vector operations for loops whose length differs from lane to lane."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from skhsn._compile import inline
-from skhsn.samplers.lanes import LANES, Vector, intrinsic, load, store, uniform, where
-
-
-@intrinsic
-def any_lane(typing: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(mask), emit
+from skhsn.samplers.lanes import Vector, load, store, uniform, where
 
 
 @inline

@@ -24,7 +24,7 @@ class CTQMCSampler(ChainSampler):
     Parameters
     ----------
     n_reads : int, default=None
-        Chains per Hamiltonian. None is 1000 on its own, and in a fit one per row of the batch.
+        Chains per Hamiltonian. None grows with the couplings, as in `TrotterSampler`.
     n_sweeps : int, default=None
         Passes over the qubits per chain, as in `TrotterSampler`.
     n_jobs : int, default=None

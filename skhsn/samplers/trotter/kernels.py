@@ -1,45 +1,30 @@
 """Sweeps over blocks of 16 chains.
 
-`sites` is (3, n_blocks, n_qubits, LANES): b, tanh(gamma / T) and the clamp. `paths` is
-(n_blocks, n_qubits, T, LANES), followed by spare rows that `_neighbour_sums` may read. `links` is
-the graph's adjacency and the couplings: `shared` in adjacency order, or else `own`, which is
-(n_blocks, n_edges, LANES).
+`paths` is (n_blocks, n_qubits, T, LANES), followed by spare rows that `_neighbour_sums` may read.
+The other arrays are those of `skhsn.samplers.blocks`; a kink weighs tanh(gamma / T).
 """
 
 import numpy as np
 
 from skhsn._compile import inline, kernel
-from skhsn.samplers.lanes import LANES, Vector, exp, item, load, splat, store, uniform, where, zeros
-from skhsn.samplers.trotter.lines import TAIL_ROWS, log_line_trace, next_spin, redraw_line
+from skhsn.samplers.blocks import Links, Tally, coupling_at, flush, mean_field, neighbour_sum, site
+from skhsn.samplers.lanes import (
+    LANES,
+    LOG2_E,
+    Vector,
+    exp,
+    item,
+    load,
+    load_generator,
+    store,
+    store_generator,
+    uniform,
+    where,
+    zeros,
+)
+from skhsn.samplers.trotter.lines import TAIL_ROWS, log_line_trace, next_is_up, start_line
 
 SLICES_AT_ONCE = 5
-Links = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-
-
-@inline
-def _coupling(links: Links, block: int, slot: int) -> Vector:
-    _, _, edge, shared, own = links
-    if shared.size:
-        return splat(item(shared, slot))
-    return load(own, block * own.shape[1] + item(edge, slot))
-
-
-@inline
-def _neighbour_sum(links: Links, block: int, qubit: int, spins: np.ndarray, origin: int) -> Vector:
-    """sum_j W_ij s_j, where row `origin + j` of `spins` holds s_j."""
-    start, neighbour = links[0], links[1]
-    slot, stop = np.int64(item(start, qubit)), item(start, qubit + 1)
-    a = b = c = d = zeros()  # four sums hide the latency of an addition
-    while slot + 4 <= stop:
-        a += _coupling(links, block, slot) * load(spins, origin + item(neighbour, slot))
-        b += _coupling(links, block, slot + 1) * load(spins, origin + item(neighbour, slot + 1))
-        c += _coupling(links, block, slot + 2) * load(spins, origin + item(neighbour, slot + 2))
-        d += _coupling(links, block, slot + 3) * load(spins, origin + item(neighbour, slot + 3))
-        slot += 4
-    while slot < stop:
-        a += _coupling(links, block, slot) * load(spins, origin + item(neighbour, slot))
-        slot += 1
-    return (a + b) + (c + d)
 
 
 @inline
@@ -50,14 +35,17 @@ def _neighbour_sums(
     start, neighbour = links[0], links[1]
     _, n_qubits, n_slices, _ = paths.shape
     if n_slices == 1:
-        store(sums, 0, _neighbour_sum(links, block, qubit, paths, block * n_qubits))
+        store(sums, 0, neighbour_sum(links, block, qubit, paths, block * n_qubits))
         return
     width = SLICES_AT_ONCE if n_slices % 4 else 4
     for k in range(0, n_slices, width):
         a = b = c = d = e = zeros()
         origin = block * n_qubits * n_slices + k
         for slot in range(np.int64(item(start, qubit)), np.int64(item(start, qubit + 1))):
-            coupling, row = _coupling(links, block, slot), origin + item(neighbour, slot) * n_slices
+            coupling, row = (
+                coupling_at(links, block, slot),
+                origin + item(neighbour, slot) * n_slices,
+            )
             a += coupling * load(paths, row)
             b += coupling * load(paths, row + 1)
             c += coupling * load(paths, row + 2)
@@ -69,12 +57,6 @@ def _neighbour_sums(
         store(sums, k + 2, c)
         store(sums, k + 3, d)
         store(sums, k + 4, e)
-
-
-@inline
-def _site(sites: np.ndarray, block: int, qubit: int) -> tuple[Vector, Vector, Vector]:
-    row, stride = block * sites.shape[2] + qubit, sites.shape[1] * sites.shape[2]
-    return load(sites, row), load(sites, row + stride), load(sites, row + 2 * stride)
 
 
 @inline
@@ -97,29 +79,15 @@ def _overlap(paths: np.ndarray, block: int, first: int, second: int) -> Vector:
 
 
 @kernel
-def mean_fields(sites: np.ndarray, links: Links, centre: np.ndarray, out: np.ndarray) -> None:
-    """out[0] is each chain's centre c, and out[1] the field W c."""
-    _, n_blocks, n_qubits, _ = sites.shape
-    for block in range(n_blocks):
-        origin = block * n_qubits
-        for qubit in range(n_qubits):
-            clamp = _site(sites, block, qubit)[2]
-            store(out, origin + qubit, where(clamp == 0.0, centre[qubit], clamp))
-        for qubit in range(n_qubits):
-            pull = _neighbour_sum(links, block, qubit, out, origin)
-            store(out, n_blocks * n_qubits + origin + qubit, pull)
-
-
-@kernel
 def log_base_traces(sites: np.ndarray, means: np.ndarray, n_slices: int, out: np.ndarray) -> None:
     """Add the log-trace at strength 0, without its factors of cosh(gamma / T), to float64 `out`."""
     _, n_blocks, n_qubits, _ = sites.shape
     term = np.empty(LANES, np.float32)
     for block in range(n_blocks):
         for qubit in range(n_qubits):
-            b, kink, clamp = _site(sites, block, qubit)
+            b, kink, clamp = site(sites, block, qubit)
             row = block * n_qubits + qubit
-            centre, pull = load(means, row), load(means, n_blocks * n_qubits + row)
+            centre, pull = load(means, row), mean_field(means, block, qubit)
             line = log_line_trace((b + pull) / n_slices, n_slices, kink, clamp)
             store(term, 0, line - 0.5 * centre * pull)
             for lane in range(LANES):
@@ -136,13 +104,13 @@ def _flip_all(
     strength: float,
 ) -> Vector:
     """Heat-bath flip of every spin of the unclamped chains, which frees a ferromagnet."""
-    n_blocks, n_qubits, n_slices, _ = paths.shape
+    _, n_qubits, n_slices, _ = paths.shape
     aligned = pulled = n_clamped = zeros()
     for qubit in range(n_qubits):
-        b, _, clamp = _site(sites, block, qubit)
+        b, _, clamp = site(sites, block, qubit)
         line = _line_sum(paths, block, qubit)
         aligned += b * line
-        pulled += load(means, (n_blocks + block) * n_qubits + qubit) * line
+        pulled += mean_field(means, block, qubit) * line
         n_clamped += clamp * clamp
     odds_against = exp((2.0 / n_slices) * (aligned + (1.0 - strength) * pulled))
     flips = (uniform(state, block) * (1.0 + odds_against) < 1.0) & (n_clamped == 0.0)
@@ -165,26 +133,31 @@ def _sweep(
     scratch: tuple[np.ndarray, np.ndarray],
 ) -> Vector:
     """Redraw every line in turn, and return the change in V."""
-    n_blocks, n_qubits, n_slices, _ = paths.shape
+    _, n_qubits, n_slices, _ = paths.shape
     sums, tails = scratch
     per_slice = np.float32(1.0 / n_slices)
+    to_bits = np.float32(-2.0 * LOG2_E) * per_slice
+    generator = load_generator(state, block)
     change = zeros()
     for step in range(n_qubits):
         qubit = n_qubits - 1 - step if backward else step
-        b, kink, clamp = _site(sites, block, qubit)
-        pull = load(means, (n_blocks + block) * n_qubits + qubit)
+        b, kink, clamp = site(sites, block, qubit)
+        pull = mean_field(means, block, qubit)
         if strength > 0:
             _neighbour_sums(links, block, qubit, paths, sums)
-        offset, gain = (b + (1.0 - strength) * pull) * per_slice, strength * per_slice
-        first = spin = redraw_line(offset, gain, sums, n_slices, kink, clamp, state, block, tails)
+        offset, gain = (b + (1.0 - strength) * pull) * to_bits, strength * to_bits
+        is_up, generator = start_line(offset, gain, sums, n_slices, kink, generator, tails)
+        starts_up = is_up = where(clamp == 0.0, is_up, clamp > 0.0)
         row = (block * n_qubits + qubit) * n_slices
         own_change = zeros()
         for k in range(n_slices):
             if k > 0:
-                spin = next_spin(tails, k, kink, first, spin)
+                is_up = next_is_up(tails, k, kink, starts_up, is_up)
+            spin = where(is_up, 1.0, -1.0)
             own_change += (spin - load(paths, row + k)) * (load(sums, k) - pull)
             store(paths, row + k, spin)
         change += own_change
+    store_generator(state, block, generator)
     return change * per_slice
 
 
@@ -193,14 +166,16 @@ def _energy(
     links: Links, means: np.ndarray, paths: np.ndarray, block: int, sums: np.ndarray
 ) -> Vector:
     """V, the couplings' energy about the centre."""
-    n_blocks, n_qubits, n_slices, _ = paths.shape
+    _, n_qubits, n_slices, _ = paths.shape
     total = zeros()
     for qubit in range(n_qubits):
         row = block * n_qubits + qubit
-        centre, pull = load(means, row), load(means, n_blocks * n_qubits + row)
+        centre, pull = load(means, row), mean_field(means, block, qubit)
         _neighbour_sums(links, block, qubit, paths, sums)
+        own = n_slices * centre * pull
         for k in range(n_slices):
-            total += (load(paths, row * n_slices + k) - centre) * (load(sums, k) - pull)
+            own += load(paths, row * n_slices + k) * (load(sums, k) - 2.0 * pull)
+        total += own
     return total * (0.5 / n_slices)
 
 
@@ -228,28 +203,6 @@ def _add_moments(
 
 
 @kernel
-def _flush(
-    tallies: np.ndarray, origin: int, rows: np.ndarray, block: int, total: np.ndarray
-) -> None:
-    """Move tallies to the rows of `total` that the block's lanes belong to."""
-    if rows[block * LANES] == rows[block * LANES + LANES - 1]:
-        row = rows[block * LANES]
-        for column in range(total.shape[1]):
-            a = b = np.float32(0)
-            for lane in range(LANES // 2):
-                a += item(tallies, (origin + column) * LANES + lane)
-                b += item(tallies, (origin + column) * LANES + LANES // 2 + lane)
-            total[row, column] += a + b
-    else:
-        for lane in range(LANES):
-            row = rows[block * LANES + lane]
-            for column in range(total.shape[1]):
-                total[row, column] += item(tallies, (origin + column) * LANES + lane)
-    for column in range(total.shape[1]):
-        store(tallies, origin + column, 0.0)
-
-
-@kernel
 def advance(
     sites: np.ndarray,
     links: Links,
@@ -261,12 +214,11 @@ def advance(
     reverse: bool,
     work: np.ndarray,
     log_weight: np.ndarray,
-    tally: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    tally: Tally,
 ) -> None:
     """Make one transition per strength. Fill `log_weight` and `tally`, unless they are empty.
 
-    `tally` is (the chains' weights, their sorted machines and coupling rows, and the sums of
-    spins, kinks and overlaps to add to). One kernel serves every use, to compile the sweep once.
+    One kernel serves every use, to compile the sweep once.
     """
     n_blocks, n_qubits, n_slices, _ = paths.shape
     weight, machine, coupling_row, spin_sums, kink_sums, overlap_sums = tally
@@ -300,10 +252,10 @@ def advance(
             due = block == n_blocks - 1 or block % 32 == 31
             head, tail = block * LANES, (block + 2) * LANES - 1
             if due or machine[head] != machine[tail]:
-                _flush(tallies, 0, machine, block, spin_sums)
-                _flush(tallies, n_qubits, machine, block, kink_sums)
+                flush(tallies, 0, machine, block, spin_sums)
+                flush(tallies, n_qubits, machine, block, kink_sums)
             if due or coupling_row[head] != coupling_row[tail]:
-                _flush(tallies, 2 * n_qubits, coupling_row, block, overlap_sums)
+                flush(tallies, 2 * n_qubits, coupling_row, block, overlap_sums)
 
 
 @kernel

@@ -7,92 +7,93 @@ import numpy as np
 
 from skhsn._compile import inline
 from skhsn.samplers.lanes import (
+    Generator,
     Vector,
     absolute,
+    any_lane,
     exp,
+    exp2,
     load,
     log,
     maximum,
+    next_uniform,
     reinterpret,
     sqrt,
     store,
-    uniform,
     where,
     zeros,
 )
 
 TAIL_ROWS = 5  # per slice: four weights and a uniform draw
+_SAFE_BITS = 90  # products within 2**+-90 need no rescaling in float32
 
 
 @inline
-def redraw_line(
+def start_line(
     offset: Vector,
     gain: float,
     sums: np.ndarray,
     n_slices: int,
     kink: Vector,
-    clamp: Vector,
-    state: np.ndarray,
-    block: int,
+    generator: Generator,
     tails: np.ndarray,
-) -> Vector:
-    """Start an exact draw from weights exp(sum_k (offset + gain sums[k]) s_k) kink^(kinks).
+) -> tuple[Vector, Generator]:
+    """Start an exact draw in which slice k weighs 1 if up, and 2**(offset + gain sums[k]) if down.
 
-    Returns slice 0, and leaves in `tails` what `next_spin` needs to draw the others.
+    Returns whether slice 0 is up if left free, and leaves in `tails` what `next_is_up` needs.
     """
     if n_slices == 1:
-        up = uniform(state, block) * (1.0 + exp(-2.0 * (offset + gain * load(sums, 0)))) < 1.0
-        return where(clamp == 0.0, where(up, 1.0, -1.0), clamp)
+        draw, generator = next_uniform(generator)
+        return draw * (1.0 + exp2(offset + gain * load(sums, 0))) < 1.0, generator
 
     # The exponentials are slow to arrive but independent, so they run best in a loop of their own.
+    n_bits = zeros() + n_slices
     for k in range(n_slices):
-        field = offset + gain * load(sums, k)
-        against = exp(-2.0 * absolute(field))
-        store(tails, TAIL_ROWS * k, where(field > 0.0, 1.0, against))
-        store(tails, TAIL_ROWS * k + 1, where(field > 0.0, against, 1.0))
+        power = offset + gain * load(sums, k)
+        n_bits += absolute(power)
+        store(tails, TAIL_ROWS * k, exp2(power))
+    may_overflow = any_lane(n_bits > _SAFE_BITS)
 
     # up_down weighs slices k..T-1, given that slice k is up and slice 0 is down, and so on.
     up_down = down_up = zeros()
     up_up = down_down = zeros() + 1.0
-    for row in range(TAIL_ROWS * (n_slices - 1), -1, -TAIL_ROWS):
-        # A power of two near 1 / sum keeps the products in range, without a division.
-        total = (up_up + down_down) + (up_down + down_up)
-        scale = reinterpret(0x7F000000 - (reinterpret(total) & 0x7F800000))
-        up_weight, down_weight = scale * load(tails, row), scale * load(tails, row + 1)
-        up_up, down_up = (
-            up_weight * (up_up + kink * down_up),
-            down_weight * (down_up + kink * up_up),
-        )
-        up_down, down_down = (
-            up_weight * (up_down + kink * down_down),
-            down_weight * (down_down + kink * up_down),
-        )
+    for k in range(n_slices - 1, -1, -1):
+        if may_overflow:
+            # A power of two rounds nothing, so lanes that had no need of it are not affected.
+            total = (up_up + down_down) + (up_down + down_up)
+            scale = reinterpret(0x7F000000 - (reinterpret(total) & 0x7F800000))
+            up_up, up_down = scale * up_up, scale * up_down
+            down_up, down_down = scale * down_up, scale * down_down
+        row = TAIL_ROWS * k
+        down = load(tails, row)
+        up_up, down_up = up_up + kink * down_up, down * (down_up + kink * up_up)
+        up_down, down_down = up_down + kink * down_down, down * (down_down + kink * up_down)
         store(tails, row, up_up)
         store(tails, row + 1, up_down)
         store(tails, row + 2, down_up)
         store(tails, row + 3, down_down)
-        store(tails, row + 4, uniform(state, block))  # drawn while the products wait on each other
-    up = load(tails, 4) * (up_up + down_down) < up_up
-    return where(clamp == 0.0, where(up, 1.0, -1.0), clamp)
+        draw, generator = next_uniform(generator)  # drawn while the products wait on each other
+        store(tails, row + 4, draw)
+    return load(tails, 4) * (up_up + down_down) < up_up, generator
 
 
 @inline
-def next_spin(tails: np.ndarray, k: int, kink: Vector, first: Vector, previous: Vector) -> Vector:
-    """Slice k of the line that `redraw_line` started, given its slices 0 and k - 1."""
+def next_is_up(
+    tails: np.ndarray, k: int, kink: Vector, starts_up: Vector, was_up: Vector
+) -> Vector:
+    """Draw slice k of the line that `start_line` began, given its slices 0 and k - 1."""
     row = TAIL_ROWS * k
-    if_up = where(first > 0.0, load(tails, row), load(tails, row + 1))
-    if_down = where(first > 0.0, load(tails, row + 2), load(tails, row + 3))
+    if_up = where(starts_up, load(tails, row), load(tails, row + 1))
+    if_down = where(starts_up, load(tails, row + 2), load(tails, row + 3))
     draw = load(tails, row + 4)
     odds = kink - kink * draw
     # Posed as "does it flip?", so that a line whose weights underflowed stays flat.
-    after_up = where(draw * if_up < odds * if_down, -1.0, 1.0)
-    after_down = where(draw * if_down < odds * if_up, 1.0, -1.0)
-    return where(previous > 0.0, after_up, after_down)
+    return was_up ^ where(was_up, draw * if_up < odds * if_down, draw * if_down < odds * if_up)
 
 
 @inline
 def log_line_trace(field: Vector, n_slices: int, kink: Vector, clamp: Vector) -> Vector:
-    """Log of the summed weights of `redraw_line` when every slice has the same field.
+    """Log of the summed weights exp(field sum_k s_k) kink^(kinks) of a line.
 
     The transfer matrix has eigenvalues cosh(field) +- root, root^2 = sinh(field)^2 + kink^2. All
     of these are divided by exp(|field|) here.
