@@ -10,7 +10,8 @@ from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import Context
 from skhsn.samplers.tables import log_sum_exp
 
-_TABLE_BUDGET = 2.0**20
+_TABLE_BUDGET = 2.0**22
+_TABLE_LIFETIME = 4
 _MIN_DRAWS = 128
 
 
@@ -37,6 +38,8 @@ class Bound:
         # A fully reparameterised ELBO has a gradient that needs no probabilities at all.
         self.needs_values = bool(self.summed or self.scored) or objective.kind == "iwae"
         self.n_steps = [8] * len(stack.layers)
+        self.memos: list[dict[str, np.ndarray]] = [{} for _ in stack.layers]
+        self.n_calls = 0
 
     def evaluate(self, rows: Rows, weight: np.ndarray, with_value: bool = False) -> float | None:
         """An estimate of the weighted bound, if it is asked for or comes free."""
@@ -85,15 +88,21 @@ class Bound:
             rough=not exact,
             bound=self.objective.kind == "qelbo",
         )
-        links = zip(particles.links, self.n_steps, strict=True)
-        return [replace(accuracy, shared=a.parent.shared, n_steps=n, memo={}) for a, n in links]
+        # Summed states may be weighed by tables a few steps old: any Q gives a valid bound.
+        is_due = exact or bool(self.scored) or self.n_calls % _TABLE_LIFETIME == 0
+        self.memos = [{} if is_due else memo for memo in self.memos]
+        self.n_calls += 1
+        return [
+            replace(accuracy, shared=link.parent.shared, n_steps=n_steps, memo=memo)
+            for link, n_steps, memo in zip(particles.links, self.n_steps, self.memos, strict=True)
+        ]
 
     def _decoder_gradients(self, particles: Particles, share: np.ndarray) -> dict[int, np.ndarray]:
         """Write the decoders' gradients, and return those of the reparameterised latents."""
         stack = self.stack
         # Importance weights leave only a particle or two per row that matter.
         per_row = min(2, share.shape[1]) if self.objective.kind == "iwae" else share.shape[1]
-        n_draws = max(_MIN_DRAWS, len(share) * per_row)
+        n_draws = max(_MIN_DRAWS * (1 if stack.proposals else 4), len(share) * per_row)
         training = Training(self.context, self.rng, n_draws, self.objective.kind == "qelbo")
         pathwise = [k for k in stack.proposals if k not in self.scored or stack.smoothed]
         d_nodes = {k: np.zeros((share.size, stack.layers[k].size)) for k in pathwise}

@@ -14,10 +14,10 @@ from skhsn.inference.posterior import Effort, Posterior, annealing_steps
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
-_CHECK_EFFORT = Effort(n_particles=16, n_ancestors=64, step_factor=0.5, table_budget=2.0**22)
 _L1 = 0.5
-_STEPS = 16
-_FADE = 1.0
+_STEPS = 4.5
+_MAX_STEPS = 6000
+_RELIABLE_VALIDATION_ROWS = 50
 _CHECKED_CELLS = 2**16
 _MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
 
@@ -75,7 +75,7 @@ class Trainer:
     ) -> None:
         self.stack, self.schedule, self.data, self.rng = stack, schedule, data, rng
         self.bound, self.adam = Bound(stack, objective, context, rng), Adam(stack.all_weights)
-        self.best, self.best_score = stack.all_weights.vector.copy(), -np.inf
+        self.best, self._record = stack.all_weights.vector.copy(), np.full(1, -np.inf)
         self.history: dict[str, list[float]] = {"epoch": [], "train": [], "validation": []}
         self.n_steps = 0
 
@@ -100,11 +100,12 @@ class Trainer:
 
     def run(self, validation: Sample | None) -> None:
         schedule = self.schedule
-        max_steps = int(np.clip(_STEPS * self.epoch_rows**0.6, 50, 8000))
+        width = np.clip(self.stack.output.size / 16, 1, 4) ** 0.5
+        max_steps = int(np.clip(_STEPS * width * self.epoch_rows**0.8, 50, _MAX_STEPS))
         if schedule.max_iter is not None:
             max_steps = schedule.max_iter * self.steps_per_epoch
         interval = int(np.clip(self.epoch_rows / 30, 25, 400))
-        n_checked = int(np.clip(_CHECKED_CELLS // self.stack.output.size, 128, 4096))
+        n_checked = int(np.clip(_CHECKED_CELLS // self.stack.output.size, 128, 2048))
         monitored = {"train": self.data.at_most(n_checked // 4, self.rng)}
         if validation is not None:
             monitored["validation"] = validation.at_most(n_checked, self.rng)
@@ -125,6 +126,9 @@ class Trainer:
                     message = f"{error} Training ended after {self.n_steps} steps."
                     warnings.warn(message, ConvergenceWarning, stacklevel=2)
                     max_steps = self.n_steps
+                except Exception:  # steps since the last check may have been paid for
+                    self._check(monitored, stops_early)
+                    raise
                 improved = self._check(monitored, stops_early)
                 stale = 0 if improved or not stops_early else stale + 1
                 if stale == schedule.n_iter_no_change and max_steps > self.n_steps + interval:
@@ -158,21 +162,44 @@ class Trainer:
         """Score the averaged weights, and keep them if they are the best, or else the latest."""
         vector = self.stack.all_weights.vector
         current, vector[:] = vector.copy(), self.adam.average
-        posterior = Posterior(self.stack, 0, _CHECK_EFFORT)
-        scores = dict.fromkeys(("train", "validation"), np.nan)
-        for name, (rows, weight) in monitored.items():
-            scores[name] = float(posterior.log_likelihood(rows) @ weight / weight.sum())
+        posterior = Posterior(self.stack, 0, _check_effort(self.stack))
+        each = {name: posterior.log_likelihood(rows) for name, (rows, _) in monitored.items()}
         self.bound.n_steps = [max(4, steps // 2) for steps in annealing_steps(self.stack)]
-        for name, value in {"epoch": self.n_steps / self.steps_per_epoch, **scores}.items():
-            self.history[name].append(value)
-        if by_validation:
-            improved = scores["validation"] > self.best_score
-        else:  # a run that has diverged is worse than no training at all
-            improved = scores["train"] >= self.history["train"][0] - 1
-        if improved:
-            self.best, self.best_score = vector.copy(), scores["validation"]
         vector[:] = current
+
+        self.history["epoch"].append(self.n_steps / self.steps_per_epoch)
+        for name in ("train", "validation"):
+            score = (
+                np.average(each[name], weights=monitored[name].weight) if name in each else np.nan
+            )
+            self.history[name].append(float(score))
+        if by_validation:
+            keep, improved = self._compare(each["validation"], monitored["validation"].weight)
+        else:  # a run that has diverged is worse than no training at all
+            keep = improved = self.history["train"][-1] >= self.history["train"][0] - 1
+        if keep:
+            self.best = self.adam.average.copy()
         return improved
+
+    def _compare(self, scores: np.ndarray, weight: np.ndarray) -> tuple[bool, bool]:
+        """Whether these validation scores are worth keeping, and whether they are a new record.
+
+        A handful of rows often prefers untrained weights by chance, so there later weights are kept
+        unless they trail the record by a standard error.
+        """
+        gain = scores - self._record
+        mean, n_rows = np.average(gain, weights=weight), weight.sum()
+        if mean > 0:
+            self._record = scores
+        error = np.sqrt(np.average((gain - mean) ** 2, weights=weight) / n_rows)
+        is_close = n_rows < _RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
+        return bool(mean > 0 or is_close), bool(mean > 0)
+
+
+def _check_effort(stack: Stack) -> Effort:
+    """A quarter of the particles that scores get, and far fewer tables."""
+    n_particles = Effort.scaled(stack, 0.25).n_particles
+    return Effort(n_particles, n_ancestors=64, step_factor=0.7, table_budget=2.0**22)
 
 
 def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -184,9 +211,10 @@ def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.
 
 def _automatic_l1(n_columns: int, n_rows: float) -> float:
     """A fraction of the sampling noise of a correlation, which grows with the table's width."""
-    return _L1 * np.clip((n_columns - 20) / 44, 0, 1) / np.sqrt(n_rows)
+    return _L1 * (n_columns > 20) / np.sqrt(n_rows)
 
 
 def _prior_weight(n_rows: float) -> float:
-    """Priors strong enough for 100 rows still hold back 2,000 if they fade only as 1 / n."""
-    return min(1, 100 / n_rows) ** _FADE / n_rows
+    """Priors that suit 100 rows still hold back 2,000 if they fade only as 1 / n, and by then
+    early stopping is reliable."""
+    return min(1, 200 / n_rows) ** 2 / n_rows

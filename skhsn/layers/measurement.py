@@ -17,6 +17,8 @@ from skhsn.samplers.tables import log_sum_exp
 _MACHINES_IF_NOT_SHARED = 2**14
 _ALWAYS_TABULATED_QUBITS = 6
 _ROUGH_CLAMPED_STEPS = 4
+_ROUGH_PARTITION_CHAINS = 16
+_PILOT_TRUST = 0.5  # tempers a rough estimate that knows nothing of the machines' priors
 _ROUGH_SLICES = 8  # stand in for continuous time where values only weigh latent states
 
 
@@ -42,30 +44,14 @@ def log_prob(
 ) -> np.ndarray:
     if accuracy.rough and ising.n_slices is None:
         ising = replace(ising, n_slices=_ROUGH_SLICES)
-    radius, n_steps = int(accuracy.blur), accuracy.n_steps
     if _uses_tables(ising, accuracy) and not accuracy.bound:
-        table = _tables(ising, accuracy)
-        index = tables.state_index(values)
-        result = table[:, index[0]] if len(values) == 1 else np.take_along_axis(table, index, 1)
-        if radius or not values.all():
-            inside = (np.exp(table)[:, None] @ _ball(values, radius).mT)[:, 0]
-            result = np.maximum(
-                result, np.log(inside, np.full_like(inside, -np.inf), where=inside > 0)
-            )
-        return result
-
-    n_chains = _n_chains(ising, accuracy)
-    machine, clamp, chain_seeds = _spread(ising, values, seeds, n_chains)
+        return _look_up(_tables(ising, accuracy), values, int(accuracy.blur))
+    counts = _chain_counts(ising, values, seeds, accuracy)
     if accuracy.conservative and not accuracy.bound:
-        each = annealing.log_prob(ising, machine, clamp, chain_seeds, n_steps, radius)
-        return _log_mean(each.reshape(ising.n_machines, -1, n_chains))
-    clamped = ising
-    if accuracy.bound:
-        clamped, machine = pin_clamped(ising, machine, clamp), np.arange(len(machine))
-    n_steps = min(n_steps, _ROUGH_CLAMPED_STEPS) if accuracy.rough else n_steps
-    each = annealing.log_trace(clamped, machine, clamp, chain_seeds, n_steps, accuracy.rough)
-    log_partition = _remembered("log_partition", accuracy, _log_partition, ising, seeds, accuracy)
-    return _log_mean(each.reshape(ising.n_machines, -1, n_chains)) - log_partition
+        chains = _spread(values, seeds, counts)
+        each = annealing.log_prob(ising, *chains, accuracy.n_steps, int(accuracy.blur))
+        return _log_means(each, counts)
+    return _forward_estimate(ising, values, seeds, counts, accuracy)
 
 
 def sample(
@@ -91,9 +77,10 @@ def mean(
         chances, inside = np.maximum(np.exp(_tables(ising, accuracy)), 1e-300), _ball(values, 0).mT
         weighted = chances[:, None] * tables.all_states(ising.n_qubits).T
         return ((weighted @ inside) / (chances[:, None] @ inside)).mT
-    n_chains = _n_chains(ising, accuracy)
-    each = annealing.mean_spins(ising, *_spread(ising, values, seeds, n_chains), accuracy.n_steps)
-    return each.reshape(ising.n_machines, -1, n_chains, ising.n_qubits).mean(axis=2)
+    counts = _chain_counts(ising, values, seeds, accuracy)
+    each = annealing.mean_spins(ising, *_spread(values, seeds, counts), accuracy.n_steps)
+    sums = np.add.reduceat(each, counts.cumsum() - counts.ravel())
+    return sums.reshape(*counts.shape, -1) / counts[..., None]
 
 
 def _uses_tables(ising: IsingBatch, accuracy: Accuracy) -> bool:
@@ -120,34 +107,80 @@ def _ball(values: np.ndarray, radius: int) -> np.ndarray:
     return (np.abs(values).sum(axis=-1, keepdims=True) - agreement <= 2 * radius).astype(np.float64)
 
 
-def _n_chains(ising: IsingBatch, accuracy: Accuracy) -> int:
-    return max(1, accuracy.n_chains // (ising.n_machines if accuracy.shared else 1))
+def _look_up(table: np.ndarray, values: np.ndarray, radius: int) -> np.ndarray:
+    index = tables.state_index(values)
+    one_state = table[:, index[0]] if len(values) == 1 else np.take_along_axis(table, index, 1)
+    if not radius and values.all():
+        return one_state
+    inside = (np.exp(table)[:, None] @ _ball(values, radius).mT)[:, 0]
+    return np.log(inside, out=one_state, where=inside > 1e-300)  # or one state, if all underflow
+
+
+def _chain_counts(
+    ising: IsingBatch, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+) -> np.ndarray:
+    """Chains per (machine, value). Among shared machines they go to those that suit the value."""
+    if not accuracy.shared or ising.n_machines == 1:
+        return np.full(seeds.shape, accuracy.n_chains)
+    single, spare = np.ones(seeds.shape, np.int64), accuracy.n_chains - ising.n_machines
+    if spare <= 0:
+        return single
+    pilot = _forward_estimate(ising, values, noise.salted(seeds, 1), single, accuracy, rough=True)
+    share = np.exp(_PILOT_TRUST * pilot - log_sum_exp(_PILOT_TRUST * pilot, 0))
+    return single + np.nan_to_num(spare * share).astype(np.int64)
 
 
 def _spread(
-    ising: IsingBatch, values: np.ndarray, seeds: np.ndarray, n_chains: int
+    values: np.ndarray, seeds: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The machine, clamp and seed of `n_chains` chains for each (machine, value)."""
-    shape = (ising.n_machines, values.shape[1], n_chains)
-    machine = np.arange(shape[0]).repeat(shape[1] * n_chains)
-    clamp = np.broadcast_to(values[:, :, None], (*shape, ising.n_qubits)).reshape(len(machine), -1)
-    return machine, clamp, noise.spawn(seeds, n_chains).ravel()
+    """The machine, clamp and seed of every chain."""
+    pair = np.arange(counts.size).repeat(counts.ravel())
+    rank = np.arange(len(pair)) - (counts.cumsum() - counts.ravel())[pair]
+    machine, value = np.divmod(pair, counts.shape[1])
+    clamp = values[machine if len(values) > 1 else 0, value]
+    return machine, clamp, noise.nth(seeds.ravel()[pair], rank)
+
+
+def _forward_estimate(
+    ising: IsingBatch,
+    values: np.ndarray,
+    seeds: np.ndarray,
+    counts: np.ndarray,
+    accuracy: Accuracy,
+    rough: bool = False,
+) -> np.ndarray:
+    """The clamped trace over Z, each annealed on its own."""
+    machine, clamp, chain_seeds = _spread(values, seeds, counts)
+    clamped, rough = ising, rough or accuracy.rough
+    if accuracy.bound:
+        clamped, machine = pin_clamped(ising, machine, clamp), np.arange(len(machine))
+    n_steps = min(accuracy.n_steps, _ROUGH_CLAMPED_STEPS) if rough else accuracy.n_steps
+    each = annealing.log_trace(clamped, machine, clamp, chain_seeds, n_steps, rough)
+    log_partition = _remembered("log_partition", accuracy, _log_partition, ising, seeds, accuracy)
+    if accuracy.rough:  # the clamped traces are always fresh, and an old Z would not match them
+        accuracy.memo.clear()
+    return _log_means(each, counts) - log_partition
 
 
 def _log_partition(ising: IsingBatch, seeds: np.ndarray, accuracy: Accuracy) -> np.ndarray:
     """log Z of shape (M, 1); when annealed, its exponential is unbiased."""
     if _uses_tables(ising, accuracy):
         return log_sum_exp(tables.log_traces(ising), 1, keepdims=True)
-    n_chains, seeds = 1, noise.salted(seeds[:, :1], 0)
-    if accuracy.shared:
-        n_chains = 16 if accuracy.rough else max(256, accuracy.n_chains)
-        if not accuracy.rough:  # every row must see the same estimate
-            seeds = noise.spawn(np.zeros(1, np.uint64), ising.n_machines).T
-    free = np.zeros((1, 1, ising.n_qubits), np.int8)
-    each = annealing.log_trace(ising, *_spread(ising, free, seeds, n_chains), accuracy.n_steps)
-    return _log_mean(each.reshape(-1, 1, n_chains))
+    n_chains, seeds = accuracy.n_chains, noise.salted(seeds[:, :1], 0)
+    if accuracy.shared and accuracy.rough:
+        n_chains = _ROUGH_PARTITION_CHAINS
+    elif accuracy.shared:  # every row must see the same estimate
+        seeds = noise.spawn(np.zeros(1, np.uint64), ising.n_machines).T
+    counts = np.full(seeds.shape, n_chains)
+    chains = _spread(np.zeros((1, 1, ising.n_qubits), np.int8), seeds, counts)
+    return _log_means(annealing.log_trace(ising, *chains, accuracy.n_steps), counts)
 
 
-def _log_mean(logs: np.ndarray) -> np.ndarray:
-    n_chains = logs.shape[-1]
-    return logs[..., 0] if n_chains == 1 else log_sum_exp(logs, -1) - np.log(n_chains)
+def _log_means(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The log of the mean of exp(logs) over consecutive runs of `counts` entries."""
+    if len(logs) > counts.size:
+        starts = counts.cumsum() - counts.ravel()
+        peak = np.maximum.reduceat(logs, starts)
+        total = np.add.reduceat(np.exp(logs - peak.repeat(counts.ravel())), starts)
+        logs = peak + np.log(total / counts.ravel())
+    return logs.reshape(counts.shape)

@@ -16,6 +16,7 @@ from skhsn.samplers.workload import (
     CHAINS_PER_STEP,
     SWEEPS_PER_STEP,
     Workload,
+    fresh_share,
     is_strongly_coupled,
     workload_alone,
     workload_in_training,
@@ -132,7 +133,8 @@ class ChainContext(Context):
         """Each free chain goes on from a clamped one.
 
         Where the model fits the data, those paths are already in equilibrium, so a few sweeps are
-        enough, and the noise of the two phases partly cancels.
+        enough, and the noise of the two phases partly cancels. Such chains never visit a false mode
+        far from the data, so on some steps those of a wide machine are annealed afresh instead.
         """
         if not self.training:
             return super().contrast(ising, problems)
@@ -143,16 +145,22 @@ class ChainContext(Context):
         # The mean field of a complete clamp is close to exact.
         n_clamped = n_sweeps // 4 if problems.clamp.all() else n_sweeps
         n_measured = -(-n_sweeps // 4)
+        starts_afresh = self.rng.random() < fresh_share(ising)
 
         def measure(piece: _Piece, total: Moments) -> None:
             chains = piece.chains
             piece.equilibrate(n_clamped - n_measured)
             chains.measure(piece.weight, n_measured, total)
             chains.set_clamp(None)
-            chains.settle(n_sweeps - n_measured)
+            if starts_afresh:
+                chains.restart()
+                chains.anneal(schedule(n_sweeps + 1))
+            else:
+                chains.settle(n_sweeps - n_measured)
             chains.measure(-piece.weight, n_measured, total)
 
-        return self._total(ising, problems, Workload(self.sampler.n_reads, n_sweeps), measure)
+        workload = workload_in_training(ising, self.sampler.n_reads, n_sweeps)
+        return self._total(ising, problems, workload, measure)
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:
         workload = self._workload(ising)

@@ -15,9 +15,14 @@ def _mix(value: np.ndarray) -> np.ndarray:
     return value ^ (value >> np.uint64(31))
 
 
+def nth(seeds: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """The seed at position `rank` of each seed's own sequence."""
+    return _mix(seeds + _GOLDEN * (rank + 1).astype(np.uint64))
+
+
 def spawn(seeds: np.ndarray, count: int) -> np.ndarray:
     """`count` new seeds from each, along a new last axis."""
-    return _mix(seeds[..., None] + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64))
+    return nth(seeds[..., None], np.arange(count))
 
 
 def salted(seeds: np.ndarray, salt: int) -> np.ndarray:

@@ -10,6 +10,8 @@ CHAINS_PER_STEP = 128  # in training, shared among the problems by weight
 SWEEPS_PER_STEP = 4
 _STRONG_FIELD = 3.0
 _MAX_ANNEALED_QUBITS = 16  # beyond this a training step's population is too small to stay diverse
+_MAX_NARROW_QUBITS = 12
+_MAX_FEW_MACHINES = 64
 
 _READS_ALONE = 1000
 _SWEEPS_ALONE = 64
@@ -23,17 +25,32 @@ class Workload(NamedTuple):
     n_reads: int | None  # per problem; None shares a training step's chains among them
     n_sweeps: int
     has_wells: bool = False  # whether populations take the hot route
+    n_shared: int = CHAINS_PER_STEP
 
     def counts(self, weight: np.ndarray) -> np.ndarray:
         """The chains of each problem."""
         if self.n_reads is None:
-            return np.maximum(1, (weight * (CHAINS_PER_STEP / weight.sum()) + 0.01).astype(int))
+            return np.maximum(1, (weight * (self.n_shared / weight.sum()) + 0.01).astype(int))
         return np.full(len(weight), self.n_reads)
 
 
 def workload_in_training(ising: IsingBatch, n_reads: int | None, n_sweeps: int | None) -> Workload:
     default = _SWEEPS_ALONE if is_strongly_coupled(ising) else 4 * SWEEPS_PER_STEP
-    return Workload(n_reads, n_sweeps or default)
+    # A lone small machine has a few merged rows to learn from, and its chains cost little.
+    is_lone = ising.n_machines == 1 and ising.n_qubits <= _MAX_ANNEALED_QUBITS
+    boost = 4 if is_lone and (n_sweeps or default) < _SWEEPS_ALONE else 1
+    return Workload(n_reads, n_sweeps or default, n_shared=boost * CHAINS_PER_STEP)
+
+
+def fresh_share(ising: IsingBatch) -> float:
+    """The share of training steps whose free chains are annealed, as those of `sample` will be.
+
+    Annealed chains alone let couplings run away, most of all where a few machines must hold many
+    modes each. Narrow machines are scored exactly, and have little room for false modes.
+    """
+    if ising.n_qubits <= _MAX_NARROW_QUBITS:
+        return 0
+    return 1 / 3 if ising.n_machines <= _MAX_FEW_MACHINES else 4 / 5
 
 
 def workload_alone(ising: IsingBatch, n_reads: int | None, n_sweeps: int | None) -> Workload:

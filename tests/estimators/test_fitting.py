@@ -52,7 +52,7 @@ def test_an_interrupted_fit_leaves_the_best_weights_so_far(error):
         model.fit(X, X_val=X)
     assert model.n_iter_ == 60
     assert model.log_likelihood(X).mean() == pytest.approx(model.history_.validation.max())
-    assert model.history_.validation.argmax() > 0
+    assert model.history_.epoch[model.history_.validation.argmax()] == (50 if error is KeyboardInterrupt else 60)
 
 
 def test_a_spent_budget_ends_the_fit_with_a_warning():
