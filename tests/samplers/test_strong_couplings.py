@@ -62,7 +62,7 @@ def test_clamped_spin_glasses_match_exact(n_slices, share, field, gamma):
 
 @pytest.mark.parametrize("n_slices", [3, None])
 def test_draws_weigh_the_wells_under_a_partial_clamp(n_slices):
-    ising, clamp = ferromagnets(n_slices, gamma=1), np.array([1, -1, 0, 0, 0])
+    ising, clamp = oracle.random_ising(6, n_slices, 3, coupling=3), np.array([1, -1, 1, -1, 0, 0])
     spins = default_sampler(n_slices).sample(ising, 4000, clamp, random_state=0)
     oracle.assert_drawn_from(spins, oracle.probabilities(ising, clamp), sigmas=4 * READ_ERROR)
 

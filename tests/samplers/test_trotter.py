@@ -56,6 +56,44 @@ def test_an_uncoupled_line_has_the_exact_trace(b, gamma, n_slices, clamp):
     assert chains.log_base_trace()[0] == pytest.approx(oracle.log_trace(ising, [clamp]), abs=2e-4)
 
 
+def chains_of(ising, machine, seeds):
+    chains = TrotterChains(ising._flatten().take(machine), np.arange(len(machine)), seeds)
+    chains.restart()
+    return chains
+
+
+def seeds(n_chains):
+    return np.random.default_rng(0).integers(2**64, size=n_chains, dtype=np.uint64)
+
+
+@pytest.mark.parametrize("n_qubits", [7, 16, 17, 27])
+@pytest.mark.parametrize("n_slices", [1, 2, 5, 11])
+@pytest.mark.parametrize("machine", [[0], range(20)], ids=["shared", "own couplings"])
+def test_annealing_weights_are_the_energies_of_the_paths(n_qubits, n_slices, machine):
+    ising, machine = oracle.random_ising(n_qubits, n_slices, 0, batch=(20,)), np.array(machine)
+
+    def energy(chains):
+        paths = np.moveaxis(chains.paths, -1, 1).reshape(-1, n_qubits, n_slices)[: len(machine)]
+        return np.einsum("cik,cij,cjk->c", paths, ising.W[machine], paths) / (2 * n_slices)
+
+    chains, twin = (chains_of(ising, machine, seeds(len(machine))) for _ in range(2))
+    expected = 0.25 * energy(twin)
+    twin.anneal(np.array([0.25]))
+    expected += 0.75 * energy(twin)
+    np.testing.assert_allclose(chains.anneal(np.array([0.25, 1])), expected, atol=1e-3)
+    found = chains.anneal(np.ones(1), reverse=True)
+    np.testing.assert_allclose(found, -energy(chains), atol=1e-3)
+
+
+@pytest.mark.parametrize("n_qubits", [6, 26])
+def test_a_chain_does_not_depend_on_the_fields_of_other_lanes(n_qubits):
+    ising = oracle.random_ising(n_qubits, 5, seed=0, batch=(2,))
+    ising = TransverseIsing(ising.b * [[1], [300]], ising.W, ising.gamma, 5)
+    alone, together = (chains_of(ising, np.arange(n), seeds(n)) for n in (1, 2))
+    strengths = np.linspace(0.1, 1, 50)
+    assert alone.anneal(strengths)[0] == together.anneal(strengths)[0]
+
+
 def test_results_depend_on_the_seed_and_not_on_n_jobs():
     ising = oracle.random_ising(30, 5, seed=0, coupling=0.1)
     one, two, other = (

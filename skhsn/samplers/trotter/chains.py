@@ -9,6 +9,7 @@ from skhsn.samplers.blocks import Tally
 from skhsn.samplers.lane_chains import NO_LANES, NO_TALLY, LaneChains
 from skhsn.samplers.lanes import LANES, empty_lanes, from_lanes, zero_lanes
 from skhsn.samplers.trotter import kernels
+from skhsn.samplers.trotter.fields import SLICES_AT_ONCE, TILE
 from skhsn.samplers.trotter.lines import TAIL_ROWS
 
 
@@ -23,7 +24,7 @@ class TrotterChains(LaneChains):
     def paths(self) -> np.ndarray:
         shape = (self.n_blocks, self.ising.n_qubits, self.n_slices)
         n_rows = shape[0] * shape[1] * shape[2]
-        return zero_lanes(n_rows + kernels.SLICES_AT_ONCE)[:n_rows].reshape(*shape, LANES)
+        return zero_lanes(n_rows + SLICES_AT_ONCE)[:n_rows].reshape(*shape, LANES)
 
     def log_base_trace(self) -> np.ndarray:
         self._update_means()
@@ -67,7 +68,7 @@ class TrotterChains(LaneChains):
         tally: Tally = NO_TALLY,
         start: float = 0,
     ) -> None:
-        n_rows = (1 + TAIL_ROWS) * (self.n_slices + kernels.SLICES_AT_ONCE)
+        n_rows = (1 + TILE + TAIL_ROWS) * (self.n_slices + SLICES_AT_ONCE)
         if tally is not NO_TALLY:
             n_rows += 2 * self.ising.n_qubits + self.ising.graph.n_edges
         arrays = (self.sites, self.links, self.means, self.paths, self.state)

@@ -1,13 +1,13 @@
 """Sweeps over blocks of 16 chains.
 
-`paths` is (n_blocks, n_qubits, T, LANES), followed by spare rows that `_neighbour_sums` may read.
+`paths` is (n_blocks, n_qubits, T, LANES), followed by spare rows that `neighbour_sums` may read.
 The other arrays are those of `skhsn.samplers.blocks`; a kink weighs tanh(gamma / T).
 """
 
 import numpy as np
 
 from skhsn._compile import inline, kernel
-from skhsn.samplers.blocks import Links, Tally, coupling_at, flush, mean_field, neighbour_sum, site
+from skhsn.samplers.blocks import Links, Tally, flush, mean_field, site
 from skhsn.samplers.lanes import (
     LANES,
     LOG2_E,
@@ -22,41 +22,8 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
+from skhsn.samplers.trotter.fields import SLICES_AT_ONCE, TILE, neighbour_sums
 from skhsn.samplers.trotter.lines import TAIL_ROWS, log_line_trace, next_is_up, start_line
-
-SLICES_AT_ONCE = 5
-
-
-@inline
-def _neighbour_sums(
-    links: Links, block: int, qubit: int, paths: np.ndarray, sums: np.ndarray
-) -> None:
-    """sums[k] = sum_j W_ij s_jk for every slice k."""
-    start, neighbour = links[0], links[1]
-    _, n_qubits, n_slices, _ = paths.shape
-    if n_slices == 1:
-        store(sums, 0, neighbour_sum(links, block, qubit, paths, block * n_qubits))
-        return
-    width = SLICES_AT_ONCE if n_slices % 4 else 4
-    for k in range(0, n_slices, width):
-        a = b = c = d = e = zeros()
-        origin = block * n_qubits * n_slices + k
-        for slot in range(np.int64(item(start, qubit)), np.int64(item(start, qubit + 1))):
-            coupling, row = (
-                coupling_at(links, block, slot),
-                origin + item(neighbour, slot) * n_slices,
-            )
-            a += coupling * load(paths, row)
-            b += coupling * load(paths, row + 1)
-            c += coupling * load(paths, row + 2)
-            d += coupling * load(paths, row + 3)
-            if width > 4:
-                e += coupling * load(paths, row + 4)
-        store(sums, k, a)
-        store(sums, k + 1, b)
-        store(sums, k + 2, c)
-        store(sums, k + 3, d)
-        store(sums, k + 4, e)
 
 
 @inline
@@ -144,7 +111,7 @@ def _sweep(
         b, kink, clamp = site(sites, block, qubit)
         pull = mean_field(means, block, qubit)
         if strength > 0:
-            _neighbour_sums(links, block, qubit, paths, sums)
+            neighbour_sums(links, block, qubit, backward, paths, sums)
         offset, gain = (b + (1.0 - strength) * pull) * to_bits, strength * to_bits
         is_up, generator = start_line(offset, gain, sums, n_slices, kink, generator, tails)
         starts_up = is_up = where(clamp == 0.0, is_up, clamp > 0.0)
@@ -171,7 +138,7 @@ def _energy(
     for qubit in range(n_qubits):
         row = block * n_qubits + qubit
         centre, pull = load(means, row), mean_field(means, block, qubit)
-        _neighbour_sums(links, block, qubit, paths, sums)
+        neighbour_sums(links, block, qubit, False, paths, sums)
         own = n_slices * centre * pull
         for k in range(n_slices):
             own += load(paths, row * n_slices + k) * (load(sums, k) - 2.0 * pull)
@@ -223,8 +190,8 @@ def advance(
     n_blocks, n_qubits, n_slices, _ = paths.shape
     weight, machine, coupling_row, spin_sums, kink_sums, overlap_sums = tally
     span = n_slices + SLICES_AT_ONCE
-    scratch = (work[:span], work[span:])
-    tallies = work[(1 + TAIL_ROWS) * span :]
+    scratch = (work, work[(1 + TILE) * span :])
+    tallies = work[(1 + TILE + TAIL_ROWS) * span :]
     for block in range(n_blocks):
         energy = _energy(links, means, paths, block, scratch[0]) if log_weight.size else zeros()
         gained = zeros()
