@@ -71,14 +71,14 @@ _PARAMETERS = {
     "alpha": ("float", "Scales the Gaussian priors on the weights, which fade as rows are added."),
     "coupling_penalty": (
         'float or "auto"',
-        'L1 penalty on the output layer\'s couplings, in nats per row. "auto" grows with the '
-        "columns and falls with the rows.",
+        "Sparsity penalty on the output layer's couplings, in nats per row: L1 near zero, tapering "
+        'beyond 0.1. "auto" is 0 up to 20 columns, and ``0.5 / sqrt(n_samples)`` beyond.',
     ),
     "max_iter": (
         'int or "auto"',
-        'Most passes over the data. "auto" allows about 250 steps on 100 rows, and at most 8,000.',
+        'Most passes over the data. "auto" allows about 180 steps on 100 rows, and at most 6,000.',
     ),
-    "batch_size": ('int or "auto"', 'Rows per step. "auto" is 128, or 256 from 5,000 rows.'),
+    "batch_size": ('int or "auto"', 'Rows per step. "auto" is 512, or 256 beyond 32 columns.'),
     "learning_rate": (
         'float or "auto"',
         'Adam\'s step, which falls to zero over the second half of `max_iter`. "auto" is 0.01, or '
@@ -90,10 +90,13 @@ _PARAMETERS = {
     ),
     "validation_fraction": (
         "float",
-        "Share of the rows to hold out if no validation set is given. None are held out if that "
-        "makes fewer than 5.",
+        "Share of the rows to hold out if no validation set is given. Nothing is held out if that "
+        "makes fewer than 5 rows.",
     ),
-    "n_iter_no_change": ("int", "Validation checks without improvement before training stops."),
+    "n_iter_no_change": (
+        "int",
+        "Validation checks without improvement before training cools down and stops.",
+    ),
     "abc_delta": (
         'float or "auto"',
         'The tolerance of `score`: a Hamming distance for binary data ("auto" is 2), or a '

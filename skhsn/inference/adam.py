@@ -9,6 +9,7 @@ from skhsn.layers.weights import Weights
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _AVERAGED_SHARE = 0.1  # of the steps so far
+_TAPER = 0.1  # the L1 penalty halves at this size, so that it spares real couplings
 _STATE = ("current", "anchor", "mean", "square", "average")
 
 
@@ -61,6 +62,7 @@ def _step(
         size = rate * traits[2, i] / (np.sqrt(square[i] * square_scale) + 1e-6)
         # Both penalties act by their proximal maps, which are stable at any strength.
         moved = current[i] + size * (mean[i] * mean_scale + precision * anchor[i])
-        shrunk = max(abs(moved) - size * l1_penalty * traits[1, i], 0.0)
+        penalty = l1_penalty * traits[1, i] / (1 + abs(average[i]) / _TAPER)
+        shrunk = max(abs(moved) - size * penalty, 0.0)
         current[i] = np.copysign(shrunk, moved) / (1 + size * precision)
         average[i] += blend * (current[i] - average[i])

@@ -14,8 +14,6 @@ from skhsn.inference.posterior import Effort, Posterior, annealing_steps
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
-_L1 = 0.5
-_STEPS = 4.5
 _MAX_STEPS = 6000
 _RELIABLE_VALIDATION_ROWS = 50
 _CHECKED_CELLS = 2**16
@@ -100,8 +98,7 @@ class Trainer:
 
     def run(self, validation: Sample | None) -> None:
         schedule = self.schedule
-        width = np.clip(self.stack.output.size / 16, 1, 4) ** 0.5
-        max_steps = int(np.clip(_STEPS * width * self.epoch_rows**0.8, 50, _MAX_STEPS))
+        max_steps = _automatic_steps(self.stack.output.size, self.epoch_rows)
         if schedule.max_iter is not None:
             max_steps = schedule.max_iter * self.steps_per_epoch
         interval = int(np.clip(self.epoch_rows / 30, 25, 400))
@@ -209,9 +206,14 @@ def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.
     return np.minimum(cumulative.searchsorted(marks, "right"), len(weight) - 1)
 
 
+def _automatic_steps(n_columns: int, n_rows: int) -> int:
+    return int(np.clip(4.5 * np.clip(n_columns / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, _MAX_STEPS))
+
+
 def _automatic_l1(n_columns: int, n_rows: float) -> float:
-    """A fraction of the sampling noise of a correlation, which grows with the table's width."""
-    return _L1 * (n_columns > 20) / np.sqrt(n_rows)
+    """Half the sampling noise of a correlation. On a wide table that also leaves the collective
+    modes, which would take many small couplings, to the latent layers."""
+    return 0.5 * (n_columns > 20) / np.sqrt(n_rows)
 
 
 def _prior_weight(n_rows: float) -> float:

@@ -23,6 +23,7 @@ _MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
 _MAX_AUTO_FULL_SIZE = 128
 _MAX_FULL_SIZE = 1024
 _RIDGE = 0.003
+# Precisions of the priors on (the part common to all parents, the part that varies with them).
 _MEAN_PRIOR = (10.0, 60.0)
 _SCALE_PRIOR = (100.0, 500.0)
 _SHEAR_PRIOR = (300.0, 1000.0)

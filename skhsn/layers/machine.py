@@ -18,13 +18,14 @@ from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
 _CONTINUOUS_GAMMA_CEILING = 10
+# Precisions of the priors on (the part common to all parents, the part that varies with them).
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
+# Initial field per unit of loading.
 _OUTPUT_GAIN = 0.6
 _LATENT_GAIN = 1.9
-_LATENT_RATE = 0.2
-_SHARED_RATE = 1.0
+_LATENT_RATE = 0.2  # a latent layer that learns as fast as the output abandons states early
 
 
 def gamma_ceiling(n_slices: int | None) -> int:
@@ -58,9 +59,7 @@ class BoltzmannMachine(Distribution):
         super().__init__(n, outputs)
         self.declared = {"centre": Weight((n,), rate=0)}
         if shares_couplings:
-            self.declared["couplings"] = Weight(
-                (1, n_edges), _COUPLING_PRIOR[0], is_output, rate * _SHARED_RATE
-            )
+            self.declared["couplings"] = Weight((1, n_edges), _COUPLING_PRIOR[0], is_output, rate)
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         mean = start.mean * len(start.rows) / (len(start.rows) + 1)

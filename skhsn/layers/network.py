@@ -8,8 +8,8 @@ import numpy as np
 from skhsn.layers.weights import Trainable, Weight
 
 _HIDDEN_PRECISION = 1.0
-_GAIN = 2.0
-_JITTER = 0.1
+_GAIN = 2.0  # starts the tanh units in their curved range, so that their features differ
+_JITTER = 0.1  # breaks symmetry; more would fix the latent states' roles too early
 _REFERENCE_WIDTH = 20  # wider layers take smaller steps, so that their outputs move as much
 
 
@@ -52,7 +52,7 @@ class Network(Trainable):
         )
 
     def initialise(self, bias: np.ndarray, skip: np.ndarray, rng: np.random.Generator) -> None:
-        """Start close to the linear map ``bias + inputs @ skip``; `skip` fills the first outputs."""
+        """Start near the linear map ``bias + inputs @ skip``; `skip` fills the first outputs."""
         for weights_name, bias_name in self.hidden:
             weights, offsets = self.weights[weights_name], self.weights[bias_name]
             weights[:] = rng.normal(0, _GAIN * len(weights) ** -0.5, weights.shape)

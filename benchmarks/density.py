@@ -1,0 +1,96 @@
+"""Density estimation on public tables: ``python -m benchmarks.density --data DIR [NAME ...]``.
+
+For each table: the default settings, the quantum candidate with the best validation score, and its
+classical twin. Figures are mean log-likelihoods of the whole test set, exact or conservative.
+"""
+
+import argparse
+import time
+
+import numpy as np
+from sklearn.base import clone
+
+from benchmarks import data
+from benchmarks.data import Split
+from skhsn import HSN, BMp, QBMh, QBMp, QVAEh
+from skhsn.layers import Boltzmann, Gaussian
+
+PATIENT = {"n_iter_no_change": 1000, "score_effort": 4}
+WIDE = {"hidden_layer_sizes": (128, 128), "learning_rate": 0.005, **PATIENT}
+CANDIDATES = {
+    "nltcs": [
+        QBMp(2, max_iter=300, learning_rate=0.005, alpha=300, **PATIENT),
+        QBMp(
+            4, hidden_layer_sizes=(64, 64), max_iter=300, learning_rate=0.003, alpha=300, **PATIENT
+        ),
+    ],
+    "msnbc_reduced": [
+        QBMp(2, hidden_layer_sizes=(64, 64), max_iter=200, learning_rate=0.005, **PATIENT),
+        QBMp(6, hidden_layer_sizes=(64, 64), max_iter=200, learning_rate=0.005, **PATIENT),
+    ],
+    "plants": [QBMp(8, max_iter=250, coupling_penalty=0.002, **WIDE)],
+    "jester": [QBMp(8, max_iter=150, **WIDE)],
+    "dna": [
+        QBMp(n, max_iter=500, learning_rate=0.02, alpha=0.1, coupling_penalty=0.04, **PATIENT)
+        for n in (6,)
+    ],
+    "cortex64_bin_n100": [
+        QBMp(n, max_iter=500, coupling_penalty=c, **PATIENT) for n in (2, 4) for c in (0.02, 0.04)
+    ],
+    "wine_red": [QVAEh(latent_qubits=(n,), alpha=a, **PATIENT) for n in (4, 6) for a in (0.3, 1)],
+}
+
+
+def classical_twin(model):
+    params = model.get_params()
+    if isinstance(model, QBMp):
+        return BMp(**{name: params[name] for name in BMp().get_params()})
+    layers = [Boltzmann(size) for size in (model.n_components, *model.latent_qubits)]
+    shared = {name: params[name] for name in HSN().get_params() if name in params}
+    return HSN([*layers, Gaussian(covariance_type=model.covariance_type)], **shared)
+
+
+def fit(model, split: Split):
+    start = time.process_time()
+    model = clone(model).set_params(random_state=0).fit(split.train, X_val=split.valid)
+    return model, time.process_time() - start
+
+
+def report(name: str, role: str, fits: list, splits: list[Split]) -> None:
+    start, pairs = time.process_time(), zip(fits, splits, strict=True)
+    scores = [model.log_likelihood(split.test) for (model, _), split in pairs]
+    seconds = (time.process_time() - start) / len(splits)
+    line = f"{name:18}{role:8}{np.mean([rows.mean() for rows in scores]):9.3f}"
+    if name == "wine_red":
+        new = [~(s.test[:, None] == s.train).all(axis=2).any(axis=1) for s in splits]
+        unseen = np.mean([rows[is_new].mean() for rows, is_new in zip(scores, new, strict=True)])
+        line += f"  ({unseen:.3f} on the {np.mean(new):.0%} of rows not in the training set)"
+    fit_seconds, settings = max(seconds for _, seconds in fits), " ".join(str(fits[0][0]).split())
+    print(f"{line}  fit {fit_seconds:.1f} s  score {seconds:.1f} s  {settings}", flush=True)
+
+
+def defaults(name: str, splits: list[Split]) -> None:
+    for model in (QBMp(), QBMh()) if data.is_binary(splits[0].train) else (QVAEh(),):
+        report(name, "default", [fit(model, split) for split in splits], splits)
+
+
+def tuned(name: str, splits: list[Split]) -> None:
+    best = []
+    for split in splits:
+        fits = [fit(candidate, split) for candidate in CANDIDATES[name]]
+        best.append(max(fits, key=lambda pair: pair[0].log_likelihood(split.valid).mean()))
+    report(name, "tuned", best, splits)
+    pairs = zip(best, splits, strict=True)
+    report(name, "twin", [fit(classical_twin(model), split) for (model, _), split in pairs], splits)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    data.add_data_option(parser)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CANDIDATES))
+    parser.add_argument("--only", choices=("defaults", "tuned"))
+    options = parser.parse_args()
+    for name in options.names or CANDIDATES:
+        for part in (defaults, tuned):
+            if options.only in (None, part.__name__):
+                part(name, data.load(options.data, name))
