@@ -46,7 +46,7 @@ def agreement(records: pd.DataFrame) -> pd.DataFrame:
     rho, seeds = fits.corr("spearman", min_periods=3), records.seed.unique()
     pairs = {
         f"{a} and {b}, same partition": [rho.loc[(a, seed), (b, seed)] for seed in seeds]
-        for a, b in [*combinations(MODELS, 2), ("QBM-h", SHUFFLED)]
+        for a, b in combinations(MODELS, 2)
     }
     for name in MODELS:
         pairs[f"{name}, two partitions"] = [
@@ -79,7 +79,8 @@ def main(arguments: list[str] | None = None) -> None:
         axes[1].plot(group.value.to_numpy(), marker, label=name)
     axes[1].set_xticks(range(options.genes), parts[0].genes, rotation=90, parse_math=False)
     axes[1].set(title="By gene, first partition", ylabel="-gamma'")
-    axes[1].legend(fontsize="small")
+    axes[1].margins(y=0.3)
+    axes[1].legend(loc="upper center", ncols=2, fontsize="small")
 
     train, valid, _ = (pd.DataFrame(rows, columns=parts[0].genes) for rows in parts[0].X)
     model = make_models("paper", **report.settings(options, 0))["QBM-h"].fit(train, X_val=valid)
