@@ -1,6 +1,6 @@
 """scikit-learn estimators for hybrid quantum-classical stochastic networks."""
 
-from skhsn import datasets, layers, metrics, samplers
+from skhsn import datasets, inspection, layers, metrics, samplers
 from skhsn.estimators.classifier import MahalanobisKernelClassifier
 from skhsn.estimators.conditional import ConditionalHSN
 from skhsn.estimators.models import DVAE, HSN, QVAE, VAE, BMp, QBMh, QBMp, QVAEh
@@ -23,6 +23,7 @@ __all__ = [
     "QVAEh",
     "TransverseIsing",
     "datasets",
+    "inspection",
     "layers",
     "metrics",
     "samplers",

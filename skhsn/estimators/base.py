@@ -22,6 +22,8 @@ from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers import Sampler
 
 TABLE = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "ensure_all_finite": "allow-nan"}
+_MIN_FIRST_BATCH = 10
+_MAX_PARAMETER_CELLS = 2**27
 _MIN_VALIDATION_ROWS = 5
 _MAX_VALIDATION_ROWS = 20_000
 _ROWS_FOR_INITIALISING = 2048
@@ -80,12 +82,16 @@ class Network(Stored):
         resumes = partial and self.__sklearn_is_fitted__()
         draft = copy(self)
         if not resumes:
-            vars(draft).clear()
-            vars(draft).update({k: v for k, v in vars(self).items() if not k.endswith("_")})
+            draft.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")}
         schedule, rng = settings.make_schedule(self), make_rng(self.random_state)
         draft.sampler_ = settings.make_sampler(self)
         draft._check_scoring()
         stack, sample = draft._prepare(*data, sample_weight, resumes, rng)
+        if partial and not resumes and sample.weight.sum() < _MIN_FIRST_BATCH:
+            raise ValueError(
+                f"The first call to partial_fit fixes how columns are coded, so it needs at least "
+                f"{_MIN_FIRST_BATCH} rows; got {sample.weight.sum():g}."
+            )
         n_seen = draft.n_samples_seen_
         if resumes:
             rng = np.random.default_rng([draft.seed_, round(n_seen) % 2**63])
@@ -103,6 +109,7 @@ class Network(Stored):
             if not resumes:
                 draft._initialise(stack, sample.typical(_ROWS_FOR_INITIALISING, rng), rng)
             trainer = Trainer(stack, objective, schedule, sample, context, rng, n_seen)
+            trainer.adam.n_steps = draft.n_steps_
             if "optimizer_state_" in vars(draft):
                 trainer.adam.restore(draft.optimizer_state_)
             try:
@@ -110,7 +117,7 @@ class Network(Stored):
             finally:  # Ctrl-C or a failing sampler still leaves the best weights so far
                 if trainer.n_steps:
                     draft._keep(trainer, context.diagnostics(), partial)
-                    self.__dict__ = vars(draft)
+                    self.__dict__ = draft.__dict__
         return self
 
     def _prepare(
@@ -123,13 +130,12 @@ class Network(Stored):
         if not (kept := weight > 0).all():
             table, weight = table[kept], weight[kept]
             inputs = None if inputs is None else inputs[kept]
-        weight /= min(1, weight.mean())  # shares that sum to 1 are not one row's worth of evidence
+        if (weight % 1).any():  # not counts, so their scale says nothing about the evidence
+            weight *= np.clip(weight.mean(), 1, 2) / weight.mean()
+        sizes = (table.shape[1] + self._n_unobserved(), 0 if inputs is None else inputs.shape[1])
+        architecture = settings.make_architecture(self, self._layers(table), self.sampler_, *sizes)
         if not resumes:
-            layers, n_inputs = self._layers(table), 0 if inputs is None else inputs.shape[1]
-            n_columns = table.shape[1] + self._n_unobserved()
-            self.architecture_ = settings.make_architecture(
-                self, layers, self.sampler_, n_columns, n_inputs
-            )
+            self.architecture_, self.n_steps_ = architecture, 0
             if self._binary:
                 binarize = getattr(self, "binarize", "median")
                 self.thresholds_, self.levels_ = coding.learn_binary(table, weight, binarize)
@@ -139,8 +145,10 @@ class Network(Stored):
                 self.input_mean_, self.input_scale_ = coding.learn_scale(inputs, weight)
             self.seed_, self.n_samples_seen_, self.n_iter_ = int(rng.integers(2**62)), 0.0, 0
             self.history_ = Bunch(epoch=np.empty(0), train=np.empty(0), validation=np.empty(0))
-        elif self.sampler_.model_slices(self.n_slices) != self.architecture_["n_slices"]:
-            raise ValueError("partial_fit cannot change the number of slices. Call fit instead.")
+        elif repr(architecture) != repr(self.architecture_):
+            raise ValueError(
+                "partial_fit cannot change the layers or their slices. Call fit instead."
+            )
         stack = self._stack() if resumes else Stack(**self.architecture_)
         return stack, _merged(self._code(table, inputs), weight)
 
@@ -149,6 +157,7 @@ class Network(Stored):
         history = trainer.history | {"epoch": np.add(trainer.history["epoch"], self.n_iter_)}
         self.history_ = Bunch(**{k: np.append(self.history_[k], v) for k, v in history.items()})
         self.n_iter_ += trainer.n_epochs
+        self.n_steps_ += trainer.n_steps
         self.n_samples_seen_ += float(trainer.data.weight.sum())
         self.sampler_diagnostics_ = diagnostics
         self.qpu_seconds_ = diagnostics.get("qpu_seconds", 0.0)
@@ -207,8 +216,20 @@ class Network(Stored):
     ) -> np.ndarray:
         """Apply a method of the posterior once to each distinct row."""
         distinct, inverse = distinct_rows(_joined(rows))
+        distinct_part = _parted(distinct, rows)
+        is_vague = self._is_vague(distinct_part)
         with single_threaded_blas():
-            return method(self._posterior(**options), _parted(distinct, rows))[inverse]
+            results = [
+                method(self._posterior(from_prior=vague, **options), distinct_part.take(group))
+                for vague in (False, True)
+                if (group := is_vague == vague).any()
+            ]
+        return np.concatenate(results)[is_vague.argsort(kind="stable").argsort()[inverse]]
+
+    def _is_vague(self, rows: Rows) -> np.ndarray:
+        """Rows with so few known cells that the prior finds their latents better than Q does."""
+        n_known = (~rows.missing()).sum(axis=1)
+        return n_known <= min(8 if self._binary else 3, rows.values.shape[1] // 2)
 
     def _log_likelihood(self, rows: Rows, **options: Any) -> np.ndarray:
         log_density = self._per_row(Posterior.log_likelihood, rows, **options)
@@ -216,6 +237,13 @@ class Network(Stored):
 
     def _layer_parameters(self, rows: Rows) -> list[Bunch]:
         posterior = self._posterior(conservative=False)
+        for layer in self.architecture_["layers"]:
+            n_matrices = 1 if getattr(layer, "couplings", "") == "shared" else len(rows.values)
+            if n_matrices > 1 and n_matrices * layer.size**2 > _MAX_PARAMETER_CELLS:
+                raise ValueError(
+                    f"A matrix per row of a layer of {layer.size} units would take over 1 GB. Pass "
+                    f"at most {max(1, _MAX_PARAMETER_CELLS // layer.size**2)} rows at a time."
+                )
         distinct, inverse = distinct_rows(_joined(rows))
         with single_threaded_blas():
             averages = posterior.parameters(_parted(distinct, rows))

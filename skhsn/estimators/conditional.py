@@ -100,7 +100,7 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         ndarray of shape (n_samples,) or (n_samples, n_targets)
             Shaped as y was in `fit`.
         """
-        means = self._per_row(Posterior.completed, self._inputs(X), from_prior=True)
+        means = self._per_row(Posterior.completed, self._inputs(X))
         return self._shaped(self._decode_means(means))
 
     def sample(self, X: ArrayLike, random_state: Seed = None) -> np.ndarray:
@@ -165,7 +165,10 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
     def _layers(self, table: np.ndarray) -> list[Layer]:
         if self.layers is not None:
             return self._given_layers()
-        is_binary = all(len(np.unique(column[column == column])) <= 2 for column in table.T)
+        if self.__sklearn_is_fitted__():  # partial_fit goes on with the first batch's choice
+            is_binary = self._binary
+        else:
+            is_binary = all(len(np.unique(column[column == column])) <= 2 for column in table.T)
         return [QuantumBoltzmann() if is_binary else Gaussian(covariance_type="auto")]
 
     def _read(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, Any]:

@@ -54,7 +54,8 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
             Validation rows. Without them, `validation_fraction` of `X` is held out.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 acts as a repeated row. Weights that average below 1 are scaled up to 1.
+            Whole numbers are counts: a weight of 2 acts as a repeated row. Other weights are
+            relative, and are scaled to average between 1 and 2.
 
         Returns
         -------
@@ -67,6 +68,8 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         self, X: ArrayLike, y: Any = None, *, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Make one pass over `X`, without validation. The first call fixes the columns' coding.
+
+        That call needs at least 10 rows, which should be typical of the rest.
 
         Parameters
         ----------
@@ -209,8 +212,10 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
             if row is None or np.isnan(row).all():
                 draws = self._posterior().sample(np.empty((n_samples, 0)), rng)
                 return self._as_table(self._decode(draws))
-            posterior = self._posterior(_PARTICLES_WHEN_GIVEN, conservative=False)
-            draws = self._decode(posterior.sample_given(self._code(row, None), n_samples, rng))
+            coded = self._code(row, None)
+            options = {"conservative": False, "from_prior": self._is_vague(coded)[0]}
+            posterior = self._posterior(_PARTICLES_WHEN_GIVEN, **options)
+            draws = self._decode(posterior.sample_given(coded, n_samples, rng))
         known = ~np.isnan(row[0])
         if not np.array_equal(draws[0, known], row[0, known]):
             draws = np.where(known, row, draws)

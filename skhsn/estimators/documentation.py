@@ -11,7 +11,7 @@ _PARAMETERS = {
     "latent_qubits": (
         "tuple of int",
         "Sizes of the quantum layers between z0 and the output. Up to 6 qubits are summed over "
-        "exactly; larger layers are sampled.",
+        "exactly; larger layers are sampled. The first one limits the useful n_components.",
     ),
     "layers": (
         "list of Layer",
@@ -47,7 +47,7 @@ _PARAMETERS = {
     ),
     "covariance_type": (
         '{"auto", "full", "diag", "spherical"}',
-        'Of the output layer. "auto" is full up to 128 columns and diagonal beyond.',
+        'Of the output layer. "auto" is full up to 64 columns and diagonal beyond.',
     ),
     "binarize": (
         '"median", float or None',
@@ -119,8 +119,8 @@ _ATTRIBUTES = """\
 history_ : Bunch
     ``epoch``, and the mean ``train`` and ``validation`` log-likelihood at each check. These are
     quick estimates on a subsample, in standardised units for continuous data.
-n_iter_ : int
-    Passes made over the data.
+n_iter_, n_steps_ : int
+    Passes made over the data, and gradient steps.
 thresholds_, levels_ : ndarray
     For binary data, each column's cut, and the values that stand for its two sides.
 mean_, scale_ : ndarray

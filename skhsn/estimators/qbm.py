@@ -83,7 +83,7 @@ class QBM(DensityModel):
         return self.architecture_["layers"][0].size - self.n_features_in_ or self.n_features_in_
 
     def _embed(self, rows: Rows) -> np.ndarray:
-        spins, incomplete = rows.values.astype(np.float64), rows.missing().any(axis=1)
+        spins, incomplete = rows.values.astype(np.float64), rows.incomplete()
         if incomplete.any():
             holed = rows.take(incomplete)
             spins[incomplete] = self._per_row(Posterior.completed, holed, conservative=False)

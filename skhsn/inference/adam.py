@@ -29,12 +29,14 @@ class Adam:
             settings = (self.n_steps, rate, prior_weight, l1_penalty)
             _step(*arrays, self.weights.gradient, self.traits, *settings)
 
+    def reset(self, vector: np.ndarray) -> None:
+        self.current[:] = self.average[:] = vector
+        self.mean[:] = 0
+
     def state(self) -> dict[str, Any]:
-        arrays = {name: self.weights.to_dict(getattr(self, name)) for name in _STATE}
-        return {**arrays, "n_steps": self.n_steps}
+        return {name: self.weights.to_dict(getattr(self, name)) for name in _STATE}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.n_steps = state["n_steps"]
         for name in _STATE:
             getattr(self, name)[:] = self.weights.to_vector(state[name])
 

@@ -132,6 +132,6 @@ def _combine(
         return log_weight.mean(axis=1), share, (log_weight - others) / count
     total = log_sum_exp(log_weight, 1, keepdims=True)
     share = np.exp(log_weight - total)
-    # VIMCO (Mnih and Rezende, 2016): the bound again, with one particle replaced by the others' mean.
+    # VIMCO (Mnih and Rezende, 2016): the bound again, with one particle at the others' mean.
     replaced = np.where(np.eye(count, dtype=bool), others[:, :, None], log_weight[:, None])
     return total[:, 0] - np.log(count), share, total - log_sum_exp(replaced, 2) - share

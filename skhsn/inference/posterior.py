@@ -6,7 +6,7 @@ from the encoders. All noise is seeded by the model and the row's content.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,8 @@ from skhsn.samplers import noise, tables
 from skhsn.samplers.tables import log_sum_exp
 
 _FLOATS_PER_BATCH = 2**20
+_MAX_COARSE_BITS = 12
+_REFILL_TURNS = 20
 _BROAD_EVERY = 4  # one particle in this many ignores the encoder, in case that misses a mode
 
 Summary = Callable[[Rows], dict[str, np.ndarray]]
@@ -42,8 +44,8 @@ class Effort:
         size, doublings = stack.output.size, 2.0 ** round(np.log2(factor))
         n_particles = 256 if size <= 32 or not stack.binary[-1] else 128 if size <= 128 else 64
         n_particles *= more_particles
-        counts = (max(_BROAD_EVERY, int(count * doublings)) for count in (n_particles, 1024))
-        return cls(*counts, factor**0.5, 2.0**26 * max(1, doublings))
+        n_particles, n_ancestors = (max(4, int(n * doublings)) for n in (n_particles, 1024))
+        return cls(n_particles, n_ancestors, factor**0.5, 2.0**26 * max(1, doublings))
 
 
 class Posterior:
@@ -63,10 +65,12 @@ class Posterior:
         depth = len(stack.layers)
         self.sampled = [k for k in range(depth - 1) if not stack.summable[k]]
         lowest = self.sampled[-1] + 1 if self.sampled else 0
-        as_grid = Accuracy(shared=not stack.n_inputs, table_budget=effort.table_budget)
         # The prior is a fair proposal only where a row says little about its latents.
-        is_coarse = lowest < depth - 1 or stack.output.is_tabulated(effort.n_ancestors, as_grid)
+        is_coarse = lowest < depth - 1 or (
+            stack.binary[-1] and stack.output.size <= _MAX_COARSE_BITS
+        )
         self.n_ancestors = lowest if is_coarse or from_prior else 0
+        self.uses_encoders = bool(self.sampled) and not self.n_ancestors
         self.has_grid = self.n_ancestors > 0 and not stack.n_inputs
         self.n_particles = effort.n_particles if self.sampled and not self.has_grid else 1
         self.accuracies = [
@@ -103,7 +107,7 @@ class Posterior:
             return {"": _average(weights[1], particles.nodes[1].values)}
 
         means = np.empty((len(rows.values), stack.layers[0].size))
-        inferred = rows.missing().any(axis=1) | any(stack.summable[:2])
+        inferred = rows.incomplete() | any(stack.summable[:2])
         if inferred.any():
             means[inferred] = self._over_batches(summary, rows.take(inferred))[""]
         encoded = np.flatnonzero(~inferred)
@@ -226,10 +230,27 @@ class Posterior:
         shape = (*seeds.shape, 1, -1)
         return [Node(values.reshape(shape), fed.reshape(shape), False) for values, fed in draws]
 
-    def _proposed(self, index: int, rows: Rows, seeds: np.ndarray) -> tuple[Node, np.ndarray]:
+    def _features(self, rows: Rows, seeds: np.ndarray) -> np.ndarray:
+        """What the encoders see. They may never have met a hole, so each is refilled in turns of
+        encoding and decoding."""
+        stack, features = self.stack, self.stack.features(rows)
+        holed = np.flatnonzero(rows.incomplete())
+        last, size = len(stack.layers) - 2, stack.output.size
+        accuracy = replace(self.accuracies[-1], n_chains=1)
+        for turn in range(_REFILL_TURNS if len(holed) else 0):
+            parents = stack.proposals[last].mean(stack.encoders[last].forward(features[holed])[0])
+            theta, own_seeds = stack.decoders[-1].forward(parents)[0], seeds[holed, None]
+            values, own_seeds = rows.values[holed, None], noise.salted(own_seeds, 2000 + turn)
+            means = stack.output.mean(theta, values, own_seeds, accuracy)[:, 0]
+            features[holed, :size] = means - stack.weights["mean"]
+        return features
+
+    def _proposed(
+        self, index: int, features: np.ndarray, known: np.ndarray, seeds: np.ndarray
+    ) -> tuple[Node, np.ndarray]:
         """Importance samples of one layer, and their log-density."""
         proposal, count = self.stack.proposals[index], self.n_particles
-        outputs = self.stack.encoders[index].forward(self.stack.features(rows))[0][:, None]
+        outputs = proposal.widened(self.stack.encoders[index].forward(features)[0], known)[:, None]
         shift = noise.uniforms(noise.salted(seeds, -3 - index), proposal.size)[:, None]
         order = np.arange(count)
         if index != self.sampled[0]:  # or the layers' draws would not be independent
@@ -250,11 +271,14 @@ class Posterior:
     def _weighted(self, rows: Rows) -> tuple[Particles, np.ndarray]:
         stack, seeds, log_proposal = self.stack, self._seeds(rows), np.zeros(1)
         nodes = list(self._ancestors(rows)) if self.n_ancestors else []
+        if self.uses_encoders:
+            features = self._features(rows, seeds)
+            known = np.maximum(1 - rows.missing().mean(axis=1, keepdims=True), 1e-6)
         for k in range(len(nodes), len(stack.layers) - 1):
             if stack.summable[k]:
                 nodes.append(Node.of_states(stack.layers[k].size))
                 continue
-            node, log_density = self._proposed(k, rows, seeds)
+            node, log_density = self._proposed(k, features, known, seeds)
             nodes.append(node)
             log_proposal = log_proposal + log_density
         particles = Particles(stack, rows, nodes, log_proposal, self.n_ancestors)
@@ -267,19 +291,17 @@ class Posterior:
 
     def _floats_per_draw(self) -> int:
         parts = zip(self.stack.layers, self.stack.decoders, strict=True)
-        return max(max(z.floats_per_value(True), 64, network.widest) for z, network in parts)
+        return max(max(z.floats_per_machine(), 64, network.widest) for z, network in parts)
 
     def _over_batches(self, summary: Summary, rows: Rows) -> dict[str, np.ndarray]:
         stack, floats = self.stack, 0
-        incomplete = bool(rows.missing().any())
         for k, layer in enumerate(stack.layers):
             n_machines, accuracy = self._n_machines(k), self.accuracies[k]
-            is_output = layer is stack.output
-            if self.has_grid and not is_output:
+            if self.has_grid and layer is not stack.output:
                 floats += self.effort.n_ancestors
                 continue
-            own = 0 if n_machines else stack.decoders[k].widest + layer.floats_per_value(True)
-            own += max(n_machines, 1) * layer.floats_per_value(incomplete and is_output)
+            own = 0 if n_machines else stack.decoders[k].widest + layer.floats_per_machine()
+            own += max(n_machines, 1) * layer.size
             if layer.is_tabulated(n_machines, accuracy):
                 own += 2**layer.size * (1 if n_machines else layer.size)
             elif stack.binary[k]:

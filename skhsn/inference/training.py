@@ -16,8 +16,14 @@ from skhsn.samplers.base import BudgetExhausted, Context
 
 _MAX_STEPS = 6000
 _RELIABLE_VALIDATION_ROWS = 50
+_YOUNG_STEPS = 300
+_ABSURD_WEIGHT = 1e5  # beyond this, rounding in float32 chains can pass for a good score
 _CHECKED_CELLS = 2**16
 _MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
+
+
+class _Diverged(Exception):
+    """The weights are past saving, and must not reach a sampler or a score."""
 
 
 class Sample(NamedTuple):
@@ -123,6 +129,8 @@ class Trainer:
                     message = f"{error} Training ended after {self.n_steps} steps."
                     warnings.warn(message, ConvergenceWarning, stacklevel=2)
                     max_steps = self.n_steps
+                except _Diverged:
+                    return _warn_of_divergence()
                 except Exception:  # steps since the last check may have been paid for
                     self._check(monitored, stops_early)
                     raise
@@ -134,13 +142,29 @@ class Trainer:
                     cooling = remaining / min(1, (max_steps - self.n_steps) / cooling)
                     max_steps = self.n_steps + remaining
                 bar.set_postfix({name: self.history[name][-1] for name in monitored}, refresh=False)
+        if self._has_diverged():
+            _warn_of_divergence()
 
     def run_epoch(self) -> None:
-        """One pass at a constant learning rate, for data that comes in pieces."""
+        """One pass, for data that comes in pieces. Small batches and old models move less."""
+        monitored = {"train": self.data.at_most(128, self.rng)}
         with np.errstate(all="ignore"):
-            for _ in range(self.steps_per_epoch):
-                self._step(1.0)
-            self._check({"train": self.data.at_most(self.batch_size, self.rng)}, False)
+            self._check(monitored, False)
+            try:
+                for _ in range(self.steps_per_epoch):
+                    maturity = min(1, _YOUNG_STEPS / (self.adam.n_steps + 1))
+                    self._step(np.sqrt(min(1, self.batch_size / 128) * maturity))
+                is_sound = self._check(monitored, False)
+            except _Diverged:
+                is_sound = False
+        if not is_sound:
+            self.adam.reset(self.best)
+            _warn_of_divergence()
+        self.history = {name: values[-1:] for name, values in self.history.items()}
+
+    def _has_diverged(self) -> bool:
+        first, last = self.history["train"][0], self.history["train"][-1]
+        return not last >= first - max(1, 0.1 * abs(first))
 
     def _step(self, pace: float) -> None:
         rows, weight = self.data
@@ -154,6 +178,8 @@ class Trainer:
         assert self.l1_penalty is not None
         self.adam.step(pace * self.learning_rate, self.prior_weight, self.l1_penalty)
         self.n_steps += 1
+        if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:
+            raise _Diverged
 
     def _check(self, monitored: dict[str, Sample], by_validation: bool) -> bool:
         """Score the averaged weights, and keep them if they are the best, or else the latest."""
@@ -172,8 +198,8 @@ class Trainer:
             self.history[name].append(float(score))
         if by_validation:
             keep, improved = self._compare(each["validation"], monitored["validation"].weight)
-        else:  # a run that has diverged is worse than no training at all
-            keep = improved = self.history["train"][-1] >= self.history["train"][0] - 1
+        else:
+            keep = improved = not self._has_diverged()
         if keep:
             self.best = self.adam.average.copy()
         return improved
@@ -191,6 +217,11 @@ class Trainer:
         error = np.sqrt(np.average((gain - mean) ** 2, weights=weight) / n_rows)
         is_close = n_rows < _RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
         return bool(mean > 0 or is_close), bool(mean > 0)
+
+
+def _warn_of_divergence() -> None:
+    message = "Training diverged, so earlier weights were kept. Lower learning_rate."
+    warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 def _check_effort(stack: Stack) -> Effort:

@@ -29,14 +29,9 @@ class Start(NamedTuple):
     """What a layer should roughly model before training."""
 
     mean: np.ndarray  # (size,)
-    rows: np.ndarray  # (n_rows, size): typical values less the mean, with 0 for missing
+    rows: np.ndarray  # (n_rows, size): typical values less the mean
     loadings: np.ndarray  # (parent's size, size): how the mean follows a parent of unit variance
-    parent_is_observed: bool = False  # then `rows` are what the parent leaves unexplained
-
-    @property
-    def latent_loadings(self) -> np.ndarray:
-        """The loadings whose share of the covariance is still in `rows`."""
-        return self.loadings[:0] if self.parent_is_observed else self.loadings
+    explained: np.ndarray  # its Gram matrix is the part of the rows' covariance due to the parent
 
 
 @dataclass(frozen=True)
@@ -128,8 +123,8 @@ class Distribution(Trainable):
         """The steps that typical machines need, or 0 if nothing is annealed."""
         return 0
 
-    def floats_per_value(self, incomplete: bool) -> int:
-        """The working memory of one (machine, value) pair."""
+    def floats_per_machine(self) -> int:
+        """The working memory of one machine, and the size of what `present` gives for it."""
         return self.size
 
 

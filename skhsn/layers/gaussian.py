@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.utils import gen_batches
 
 from skhsn._checks import check_option
 from skhsn._storage import public
@@ -20,13 +21,15 @@ from skhsn.samplers import noise
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 _MAX_LOG_SCALE = 4.0  # a column of repeated values would otherwise drive its variance to zero
 _MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
-_MAX_AUTO_FULL_SIZE = 128
-_MAX_FULL_SIZE = 1024
+_MAX_AUTO_FULL_SIZE = 64
+_MAX_FULL_SIZE = 256
 _RIDGE = 0.003
 # Precisions of the priors on (the part common to all parents, the part that varies with them).
 _MEAN_PRIOR = (10.0, 60.0)
-_SCALE_PRIOR = (100.0, 500.0)
-_SHEAR_PRIOR = (300.0, 1000.0)
+_SCALE_PRIOR = (100.0, 1000.0)
+_SHEAR_PRIOR = (300.0, 5000.0)
+# Along a full covariance's thin directions, tiny shifts would take the states from the components.
+_FULL_MEAN_PRIOR = (10.0, 500.0)
 
 
 @public("skhsn.layers")
@@ -38,7 +41,7 @@ class Gaussian(Layer):
     size : int, default=None
         Number of units. The last layer takes its size from the data.
     covariance_type : {"diag", "spherical", "full", "auto"}, default="diag"
-        "auto" is full up to 128 units and diagonal beyond. "full" takes up to 1024. An output
+        "auto" is full up to 64 units and diagonal beyond. "full" takes up to 256. An output
         layer is spherical in units of each column's standard deviation.
 
     Examples
@@ -80,9 +83,7 @@ class DiagonalGaussian(Distribution):
         self.declared = {"whitening": Weight((n_scales,), rate=0)}
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        variance = np.maximum(
-            (start.rows**2).mean(axis=0) - (start.latent_loadings**2).sum(axis=0), 0
-        )
+        variance = np.maximum((start.rows**2).mean(axis=0) - (start.explained**2).sum(axis=0), 0)
         whitening = self.weights["whitening"]
         whitening[:] = ((variance if whitening.size > 1 else variance.mean()) + _RIDGE) ** -0.5
         return np.concatenate([start.mean, np.zeros(whitening.size)]), start.loadings
@@ -162,7 +163,7 @@ class FullGaussian(Distribution):
         self.below = np.tril_indices(size, -1)
         n_shears, rate = len(self.below[0]), min(1, (8 / size) ** 0.5)
         self.shares_shear = size > _MAX_CONDITIONAL_SIZE
-        groups = [(size, *_MEAN_PRIOR, 0, 1), (size, *_SCALE_PRIOR, 0, 1)]
+        groups = [(size, *_FULL_MEAN_PRIOR, 0, 1), (size, *_SCALE_PRIOR, 0, 1)]
         groups.append((0 if self.shares_shear else n_shears, *_SHEAR_PRIOR, 0, rate))
         super().__init__(size, Outputs.of(*groups))
         self.declared = {"whitening": Weight((size, size), rate=0)}
@@ -171,9 +172,7 @@ class FullGaussian(Distribution):
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         n_rows = len(start.rows)
-        residual = (
-            start.rows.T @ start.rows / n_rows - start.latent_loadings.T @ start.latent_loadings
-        )
+        residual = start.rows.T @ start.rows / n_rows - start.explained.T @ start.explained
         shrinkage = self.size / (self.size + 8 * n_rows)
         ridge = _RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
         root = np.linalg.cholesky((1 - shrinkage) * residual + np.diag(ridge))
@@ -189,26 +188,6 @@ class FullGaussian(Distribution):
         scale = np.exp(_bounded(theta[:, n : 2 * n, None]))
         return scale * (unit @ self.weights["whitening"]), scale
 
-    def _complete(
-        self, factor: np.ndarray, residual: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Residuals with NaN at its conditional mean; rows R whose R'R is the conditional
-        covariance; and the log of the volume that the missing entries span."""
-        missing = np.isnan(residual)
-        n_missing = missing.sum(axis=2)
-        if not (most := n_missing.max()):
-            return residual, residual[:, :, None][:, :, :0], np.zeros(1)
-        order = np.argsort(~missing, axis=2, kind="stable")[..., :most]
-        padding = np.arange(most) >= n_missing[..., None]
-        picker = np.eye(self.size)[order] * ~padding[..., None]
-        columns = picker @ factor[:, None].mT
-        root = np.linalg.cholesky(columns @ columns.mT + padding[..., None] * np.eye(most))
-        spread = np.linalg.inv(root) @ picker
-        known = np.where(missing, 0, residual)
-        pull = (known @ factor.mT @ factor)[..., None]
-        log_volume = n_missing * HALF_LOG_2PI - np.log(root.diagonal(0, 2, 3)).sum(axis=2)
-        return known - (spread.mT @ (spread @ pull))[..., 0], spread, log_volume
-
     def log_prob(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
     ) -> np.ndarray:
@@ -216,7 +195,8 @@ class FullGaussian(Distribution):
         if accuracy.blur:
             widened = np.eye(self.size) + accuracy.blur**2 * factor @ factor.mT
             factor = np.linalg.solve(np.linalg.cholesky(widened), factor)
-        residual, _, log_volume = self._complete(factor, values - theta[:, None, : self.size])
+        residual = values - theta[:, None, : self.size]
+        log_volume = complete(factor, residual)
         whitened = residual @ factor.mT
         log_peak = (np.log(factor.diagonal(0, 1, 2)) - HALF_LOG_2PI).sum(axis=1, keepdims=True)
         return log_peak + log_volume - 0.5 * np.einsum("mvi,mvi->mv", whitened, whitened)
@@ -226,12 +206,10 @@ class FullGaussian(Distribution):
     ) -> tuple[np.ndarray, np.ndarray]:
         n = self.size
         factor, scale = self._factor(theta)
-        residual, spread, _ = self._complete(factor, values - theta[:, None, :n])
+        residual, scatter = values - theta[:, None, :n], np.zeros(factor.shape)
+        complete(factor, residual, weight, scatter)
         weighted = weight[..., None] * residual
-        scatter = weighted.mT @ residual
-        if spread.size:
-            spread = (np.sqrt(weight)[..., None, None] * spread).reshape(len(theta), -1, n)
-            scatter += spread.mT @ spread
+        scatter += weighted.mT @ residual
         d_mean, d_factor = weighted @ (factor.mT @ factor), -factor @ scatter
         d_scale = weight.sum(axis=1, keepdims=True) + (d_factor * factor).sum(axis=2)
         parts = [d_mean.sum(axis=1), d_scale * _slope(theta[:, n : 2 * n])]
@@ -254,21 +232,55 @@ class FullGaussian(Distribution):
         white = ndtri(noise.uniforms(seeds, self.size))[..., None]
         draws = theta[machine, : self.size] + (np.linalg.inv(factor)[machine] @ white)[..., 0]
         if given is not None:  # a draw, moved by the regression on its error, is a conditional draw
-            draws += self._complete(factor[machine], (given - draws)[:, None])[0][:, 0]
+            error = given - draws
+            complete(factor[machine], error[:, None])
+            draws += error
         return draws
 
     def mean(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
     ) -> np.ndarray:
         mean = theta[:, None, : self.size]
-        return mean + self._complete(self._factor(theta)[0], values - mean)[0]
+        residual = values - mean
+        complete(self._factor(theta)[0], residual)
+        return mean + residual
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         root = np.linalg.inv(self._factor(theta)[0])
         return {"mean": theta[:, : self.size], "covariance": root @ root.mT}
 
-    def floats_per_value(self, incomplete: bool) -> int:
-        return self.size**2 if incomplete else self.size
+    def floats_per_machine(self) -> int:
+        return self.size**2
+
+
+def complete(
+    factor: np.ndarray,
+    residual: np.ndarray,
+    weight: np.ndarray | None = None,
+    scatter: np.ndarray | None = None,
+) -> np.ndarray:
+    """Set the NaN in `residual` (M, V, n) to its conditional mean, and return the log of the volume
+    that it spans. With `weight`, add the weighted conditional covariances to `scatter`."""
+    missing = np.isnan(residual)
+    n_missing, log_volume = missing.sum(axis=2), np.zeros(residual.shape[:2])
+    if not n_missing.any():
+        return log_volume
+    residual[missing] = 0
+    precision = factor.mT @ factor
+    pull = residual @ precision
+    for count in np.unique(n_missing[n_missing > 0]):
+        pairs = np.nonzero(n_missing == count)
+        for batch in gen_batches(len(pairs[0]), max(1, 2**19 // int(count) ** 2)):
+            machine, value = pairs[0][batch], pairs[1][batch]
+            columns = np.nonzero(missing[machine, value])[1].reshape(-1, count)
+            cells = (machine[:, None], value[:, None], columns)
+            block = (machine[:, None, None], columns[:, :, None], columns[:, None, :])
+            covariance = np.linalg.inv(precision[block])
+            residual[cells] = -(covariance @ pull[cells][..., None])[..., 0]
+            log_volume[machine, value] = count * HALF_LOG_2PI + np.linalg.slogdet(covariance)[1] / 2
+            if weight is not None and scatter is not None:
+                np.add.at(scatter, block, weight[machine, value, None, None] * covariance)
+    return log_volume
 
 
 def _bounded(raw: np.ndarray) -> np.ndarray:

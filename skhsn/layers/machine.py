@@ -23,7 +23,7 @@ _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
 # Initial field per unit of loading.
-_OUTPUT_GAIN = 0.6
+_OUTPUT_GAIN = 0.55
 _LATENT_GAIN = 1.9
 _LATENT_RATE = 0.2  # a latent layer that learns as fast as the output abandons states early
 

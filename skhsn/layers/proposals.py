@@ -1,7 +1,7 @@
 """Q(z | x) for a latent layer that is sampled, as a function of its encoder's outputs.
 
-Outputs are (n_rows, K or 1, n_outputs) and noise is uniform, (n_rows, K, size). Outputs of zero give
-a broad distribution: a standard normal, or fair bits.
+Outputs are (n_rows, K or 1, n_outputs) and noise is uniform, (n_rows, K, size). Outputs of zero
+give a broad distribution: a standard normal, or fair bits.
 """
 
 import numpy as np
@@ -29,6 +29,12 @@ class NormalProposal:
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[..., : self.size]
+
+    def widened(self, outputs: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """The outputs for rows of which only this share of the cells is known."""
+        log_std = outputs[..., self.size :]
+        log_std = np.minimum(log_std - np.log(share), np.maximum(log_std, 0))
+        return np.concatenate([self.mean(outputs), log_std], axis=-1)
 
     def draw(self, outputs: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and what the next network is fed."""
@@ -71,6 +77,9 @@ class BitsProposal:
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         return np.tanh(outputs / 2)
+
+    def widened(self, outputs: np.ndarray, share: np.ndarray) -> np.ndarray:
+        return outputs * share
 
     def draw(self, outputs: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         up = np.maximum(expit(outputs), 1e-12)

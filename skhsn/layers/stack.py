@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhsn.layers.base import Layer, Place
-from skhsn.layers.network import Network
+from skhsn.layers.network import Network, Outputs
 from skhsn.layers.proposals import BitsProposal, NormalProposal
 from skhsn.layers.weights import Trainable, Weight, Weights
 
@@ -28,12 +28,15 @@ class Rows(NamedTuple):
     def missing(self) -> np.ndarray:
         return self.values == 0 if self.values.dtype == np.int8 else np.isnan(self.values)
 
+    def incomplete(self) -> np.ndarray:
+        return np.asarray(self.missing().any(axis=1))
+
 
 class Stack(Trainable):
     """Built from plain settings, which together with `weights.named` are all that is stored.
 
-    `layers` are resolved. `smoothed` puts Rolfe's smoothing under a binary z0. With `sums`, training
-    sums over small binary layers, which then need no encoder; scoring always does.
+    `layers` are resolved. `smoothed` puts Rolfe's smoothing under a binary z0. With `sums`,
+    training sums over small binary layers, which then need no encoder; scoring always does.
     """
 
     def __init__(
@@ -52,9 +55,12 @@ class Stack(Trainable):
         ]
         self.output = self.layers[-1]
         self.parent_sizes = [n_inputs] + [layer.size for layer in self.layers[:-1]]
+        outputs = [layer.outputs for layer in self.layers]
+        if n_inputs:
+            outputs[0] = _relaxed(outputs[0], self.layers[0].size)
         self.decoders = [
-            Network(size, hidden_layer_sizes, layer.outputs)
-            for size, layer in zip(self.parent_sizes, self.layers, strict=True)
+            Network(size, hidden_layer_sizes, own)
+            for size, own in zip(self.parent_sizes, outputs, strict=True)
         ]
         self.summable = [
             self.binary[k] and layer.size <= MAX_SUMMED_QUBITS and not smoothed
@@ -81,6 +87,16 @@ class Stack(Trainable):
         centred = rows.values - self.weights["mean"]
         centred[rows.missing()] = 0
         return np.hstack([centred, rows.inputs]) if self.n_inputs else centred
+
+
+def _relaxed(outputs: Outputs, size: int) -> Outputs:
+    """Weaker priors on the location below an observed z0, which cannot be bent to fit each row."""
+    variation = outputs.variation_precision.copy()
+    variation[:size] = 0.5
+    return outputs._replace(
+        offset_precision=0.02 * outputs.offset_precision,
+        variation_precision=variation,
+    )
 
 
 def place(index: int, n_layers: int, n_inputs: int, n_slices: int | None) -> Place:

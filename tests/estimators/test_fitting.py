@@ -52,7 +52,9 @@ def test_an_interrupted_fit_leaves_the_best_weights_so_far(error):
         model.fit(X, X_val=X)
     assert model.n_iter_ == 60
     assert model.log_likelihood(X).mean() == pytest.approx(model.history_.validation.max())
-    assert model.history_.epoch[model.history_.validation.argmax()] == (50 if error is KeyboardInterrupt else 60)
+    assert model.history_.epoch[model.history_.validation.argmax()] == (
+        50 if error is KeyboardInterrupt else 60
+    )
 
 
 def test_a_spent_budget_ends_the_fit_with_a_warning():
@@ -80,8 +82,11 @@ def test_a_refused_refit_leaves_the_earlier_model_intact(params, table):
 @pytest.mark.parametrize("early_stopping", [True, False])
 @pytest.mark.parametrize("rate", [30.0, 1e200])
 def test_a_diverging_fit_stays_finite(cls, early_stopping, rate):
-    model = cls(learning_rate=rate, max_iter=30, early_stopping=early_stopping, random_state=0)
-    model.fit(X)
+    model = cls(
+        learning_rate=rate, alpha=0, max_iter=30, early_stopping=early_stopping, random_state=0
+    )
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        model.fit(X)
     assert all(np.isfinite(array).all() for array in model.weights_.values())
     assert np.isfinite(model.score_samples(HELD_OUT)).all()
 
@@ -136,7 +141,7 @@ def test_partial_fit_learns_from_pieces():
         (QBMp(n_slices=10**9), 8, "1024"),
         (QBMp(couplings="conditional"), 5000, "32768 couplings"),
         (QBMp(), 50_000, "2097152 couplings"),
-        (QVAEh(covariance_type="full"), 5000, "1024 units"),
+        (QVAEh(covariance_type="full"), 5000, "256 units"),
     ],
 )
 def test_limits_are_refused_before_any_large_allocation(model, width, limit):
@@ -152,7 +157,30 @@ def test_limits_are_refused_before_any_large_allocation(model, width, limit):
 def test_importing_compiles_nothing_and_leaves_ocean_alone():
     code = (
         "import sys, skhsn; from numba.core.dispatcher import Dispatcher; import gc; "
-        "assert not any(o.signatures for o in gc.get_objects() if type(o).__mro__[1:2] == (Dispatcher,)); "
+        "kernels = [o for o in gc.get_objects() if issubclass(type(o), Dispatcher)]; "
+        "assert kernels and not any(kernel.signatures for kernel in kernels); "
         "assert not {'dimod', 'dwave.system', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_partial_fit_on_small_batches_does_not_undo_a_fit():
+    rows, held_out = np.split(make_prototypes(2000, random_state=0), 2)
+    model = BMp(random_state=0).fit(rows)
+    before = model.log_likelihood(held_out).mean()
+    for piece in np.split(rows[:100], 10):
+        model.partial_fit(piece)
+    assert model.log_likelihood(held_out).mean() > before - 0.02
+
+
+def test_partial_fit_refuses_a_tiny_first_batch_and_a_changed_model():
+    with pytest.raises(ValueError, match="at least 10 rows"):
+        VAE().partial_fit(X[:2])
+    with pytest.raises(ValueError, match="cannot change"):
+        BMp().partial_fit(X).set_params(n_components=3).partial_fit(X)
+
+
+def test_the_scale_of_fractional_weights_does_not_matter():
+    weight = np.random.default_rng(0).uniform(1, 3, len(X))
+    small, large = (QBM(random_state=0).fit(X, sample_weight=weight * k) for k in (4, 4096))
+    np.testing.assert_allclose(small.couplings_, large.couplings_, atol=1e-6)

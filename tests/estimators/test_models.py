@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from scipy.special import logsumexp
 from scipy.stats import norm
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from skhsn import DVAE, HSN, QBM, QVAE, VAE, BMp, ConditionalHSN, QBMh, QBMp, QVAEh, TransverseIsing
 from skhsn.datasets import make_prototypes
@@ -18,12 +19,16 @@ STATES = (oracle.states(8) + 1) // 2
 REAL = X[:, :4] + np.random.default_rng(0).normal(0, 0.2, (100, 4))
 
 
+@pytest.mark.parametrize("annealed", [False, True])
 @pytest.mark.parametrize("cls", [BMp, QBMp, QBMh, QBM])
-def test_scores_and_samples_agree(cls):
+def test_scores_and_samples_agree(cls, annealed, monkeypatch):
     model = cls(random_state=0).fit(X)
+    if annealed:
+        monkeypatch.setattr("skhsn.layers.measurement.is_tabulated", lambda *_: False)
+        monkeypatch.setattr("skhsn.inference.posterior._MAX_COARSE_BITS", 0)
     p, samples = np.exp(model.log_likelihood(STATES)), model.sample(100_000)
     assert p.sum() == pytest.approx(1, abs=0.01)
-    oracle.assert_drawn_from(2 * samples.astype(int) - 1, p)
+    oracle.assert_drawn_from(2 * samples.astype(int) - 1, p, slack=0.1 * annealed)
     counted = abc_log_likelihood(X, samples)
     np.testing.assert_allclose(model.score_samples(X), counted, atol=5 / np.sqrt(0.05 * 100_000))
     model.set_params(abc_delta=0)
@@ -186,3 +191,34 @@ def test_conditional_model_beats_independent_regressions_on_shared_noise(layers)
     independent = norm.logpdf(y[600:], linear, (y[600:] - linear).std(axis=0)).sum(axis=1).mean()
     assert model.score(inputs[600:], y[600:]) > independent + 1
     assert np.abs(model.predict(inputs[600:]) - linear).mean() < 0.3
+
+
+def test_rows_with_holes_get_the_exact_marginal_of_a_sharp_model():
+    """Importance sampling against a fine grid over z0, for encoders that never met a hole."""
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 20)) + rng.normal(0, 0.1, (500, 20))
+    model = VAE(random_state=0).fit(table)
+    holed = np.where(rng.random((12, 20)) < np.linspace(0.1, 0.9, 12)[:, None], np.nan, table[:12])
+    stack, axis = model._stack(), np.linspace(-4, 4, 300)
+    grid = np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2)
+    layer = stack.output.describe(stack.decoders[1].forward(grid)[0])
+    mean, std = model._decode(layer["mean"]), np.sqrt(layer["covariance"]) * model.scale_
+    log_cell = norm.logpdf(grid).sum(axis=1) + 2 * np.log(axis[1] - axis[0])
+    exact = [logsumexp(log_cell + np.nansum(norm.logpdf(row, mean, std), axis=1)) for row in holed]
+    np.testing.assert_allclose(model.log_likelihood(holed), exact, atol=0.5)
+
+
+@pytest.mark.parametrize("model", [HSN([Gaussian()]), QVAEh()], ids=str)
+def test_holes_do_not_shrink_the_variance(model):
+    rng = np.random.default_rng(0)
+    table = np.where(rng.random((100, 10)) < 0.5, np.nan, rng.normal(size=(100, 10)))
+    variance = model.set_params(random_state=0).fit(table).sample(20_000).var(axis=0)
+    assert np.mean(variance / np.nanvar(table, axis=0)) == pytest.approx(1, abs=0.12)
+
+
+def test_conditional_model_follows_a_curve():
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-3, 3, (400, 1))
+    y = np.sin(2 * inputs[:, 0]) + rng.normal(0, 0.05, 400)
+    predicted = ConditionalHSN(random_state=0).fit(inputs[:200], y[:200]).predict(inputs[200:])
+    assert np.std(predicted - y[200:]) < 0.15

@@ -130,7 +130,7 @@ def integrated_elbo(stack, row):
     """For one Gaussian unit above the output, by Gauss-Hermite quadrature."""
     outputs = stack.encoders[0].forward(stack.features(row))[0][0]
     mean, std = outputs[0], np.exp(7 * np.tanh(outputs[1] / 7))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(12)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     fit = [layer_log_prob(stack, 1, [mean + std * z], row.values)[0] for z in nodes]
     return weights @ fit / weights.sum() - (mean**2 + std**2 - 1) / 2 + np.log(std)
 

@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 from scipy.stats import norm
 
+from skhsn import HSN
 from skhsn.inference.posterior import Effort, Posterior
 from skhsn.layers.stack import Rows
 from tests import oracle
 from tests.inference.stacks import B, G, Q, enumerated_log_joint, random_rows, random_stack
 
 TABLES = Effort(256)
-ANNEALED = Effort(1024, table_budget=0)
+ANNEALED = Effort(1024, step_factor=3, table_budget=0)
 N_SAMPLES = 100_000
 RING = np.roll(np.eye(8), 1, axis=1)
 BINARY = {
@@ -44,19 +45,19 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort):
         abc = Posterior(stack, 0, effort, blur=radius).log_likelihood(Rows.of(states[::7]))
         error = np.exp(abc) / counted - 1
         assert abs(error.mean()) < 0.025
-        assert np.abs(error).max() < (0.25 if effort is ANNEALED else 0.08)
+        assert error.std() < (0.08 if effort is ANNEALED else 0.02)
 
 
 @pytest.mark.parametrize("n_slices", [1, 4, None])
 def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices):
     """Two steps leave the sampler far from the machine; the estimate must follow the sampler."""
-    stack = random_stack([Q(4)], n_slices, spread=1.2)
+    stack = random_stack([Q(4)], n_slices, spread=0.7)
     rows = Rows.of(oracle.states(4))
     posterior = Posterior(stack, 0, Effort(2**17, step_factor=0.01, table_budget=0))
     frequencies = oracle.frequencies(draws(posterior, 400_000))
     exact = np.exp(Posterior(stack, 0, TABLES).log_likelihood(rows))
-    assert np.abs(frequencies - exact).max() > 0.02
-    np.testing.assert_allclose(np.exp(posterior.log_likelihood(rows)), frequencies, atol=0.008)
+    assert np.abs(frequencies - exact).max() > 0.01
+    np.testing.assert_allclose(np.exp(posterior.log_likelihood(rows)), frequencies, atol=0.005)
 
 
 LATENTS = st.builds(
@@ -80,13 +81,14 @@ def test_random_stacks_are_normalised_and_match_their_samples(latents, output, s
         ([G(2), G(2, "full"), G(1)], {}),
         ([Q(2), Q(2), G(1, "full")], {}),
         ([Q(7), G(1)], {}),
-        ([Q(2), G(2), G(1)], {"smoothed": True}),
+        ([Q(2), G(2), G(1)], {"gradient": "reparam"}),
     ],
 )
 @pytest.mark.parametrize("blur", [0, 0.5])
 def test_densities_integrate_to_their_samples(layers, options, blur):
-    stack = random_stack(layers, spread=0.15, **options)
-    posterior = Posterior(stack, 0, Effort(8192), blur=blur)
+    table = np.random.default_rng(0).normal(size=(200, 1)) + np.resize([-2, 2], (200, 1))
+    stack = HSN(layers, max_iter=100, random_state=0, **options).fit(table)._stack()
+    posterior = Posterior(stack, 0, Effort(1024), blur=blur)
     grid = np.linspace(-8, 8, 801)
     mass = np.exp(posterior.log_likelihood(Rows.of(grid[:, None]))) * 0.02
     assert mass.sum() == pytest.approx(1, abs=0.01)
