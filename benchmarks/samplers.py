@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import CONTINUOUS_PEERS, N_SLICES, TROTTER_PEERS, Peer
+from benchmarks.timing import report
 from skhsn import TransverseIsing
 from skhsn.samplers import CTQMCSampler, ExactSampler, TrotterSampler
 
@@ -138,11 +139,6 @@ def own_time_to_error(ising: TransverseIsing, truth: np.ndarray, target: float) 
         n_reads = int(1.05 * timing.n_reads * (timing.error / target) ** 2) + 1
         timing = run_plan(estimate, truth, n_reads, timing.n_sweeps, n_repeats=10)
     raise RuntimeError(f"skhsn did not reach an RMS error of {target}.")
-
-
-def report(title: str, ratio: float, target: float) -> None:
-    verdict = "met" if ratio >= target else "MISSED"
-    print(f"{title}: {ratio:.1f}x (target {target:g}x, {verdict})", flush=True)
 
 
 def compare_time_to_error(ising: TransverseIsing, error: float, target: float) -> None:

@@ -45,7 +45,8 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort):
         abc = Posterior(stack, 0, effort, blur=radius).log_likelihood(Rows.of(states[::7]))
         error = np.exp(abc) / counted - 1
         assert abs(error.mean()) < 0.025
-        assert error.std() < (0.08 if effort is ANNEALED else 0.02)
+        spread = np.hypot((N_SAMPLES * counted) ** -0.5, 0.05 if effort is ANNEALED else 0)
+        assert (error / spread).std() < 1.5
 
 
 @pytest.mark.parametrize("n_slices", [1, 4, None])
