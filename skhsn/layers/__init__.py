@@ -5,6 +5,7 @@ from skhsn.layers.boltzmann import Boltzmann, QuantumBoltzmann
 from skhsn.layers.gaussian import Gaussian
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Weight
+from skhsn.samplers.noise import uniforms
 
 __all__ = [
     "Boltzmann",
@@ -14,4 +15,5 @@ __all__ = [
     "Outputs",
     "QuantumBoltzmann",
     "Weight",
+    "uniforms",
 ]

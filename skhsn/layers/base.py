@@ -124,7 +124,7 @@ class Distribution(Trainable):
         return 0
 
     def floats_per_machine(self) -> int:
-        """The working memory of one machine, and the size of what `present` gives for it."""
+        """The working memory of one machine."""
         return self.size
 
 
