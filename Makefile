@@ -16,7 +16,7 @@ lint: .venv/has-test
 	$(BIN)/mypy
 
 doc: .venv/has-doc .venv/fresh-kernels
-	$(BIN)/sphinx-build -q -W --keep-going doc doc/_build/html
+	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/sphinx-build -q -W --keep-going doc doc/_build/html
 
 bench: .venv/has-bench .venv/fresh-kernels
 	$(BIN)/python -m benchmarks.samplers

@@ -14,9 +14,11 @@ from benchmarks import data
 from benchmarks.data import Split
 from skhsn import HSN, BMp, QBMh, QBMp, QVAEh
 from skhsn.layers import Boltzmann, Gaussian
+from skhsn.samplers import TrotterSampler
 
 PATIENT = {"n_iter_no_change": 1000, "score_effort": 4}
 WIDE = {"hidden_layer_sizes": (128, 128), "learning_rate": 0.005, **PATIENT}
+MEDIUM = WIDE | {"hidden_layer_sizes": (64, 64)}
 CANDIDATES = {
     "nltcs": [
         QBMp(2, max_iter=300, learning_rate=0.005, alpha=300, **PATIENT),
@@ -25,15 +27,12 @@ CANDIDATES = {
         ),
     ],
     "msnbc_reduced": [
-        QBMp(2, hidden_layer_sizes=(64, 64), max_iter=200, learning_rate=0.005, **PATIENT),
-        QBMp(6, hidden_layer_sizes=(64, 64), max_iter=200, learning_rate=0.005, **PATIENT),
+        QBMp(4, sampler=TrotterSampler(n_sweeps=16), max_iter=150, activation=name, **MEDIUM)
+        for name in ("tanh", "relu")
     ],
-    "plants": [QBMp(8, max_iter=250, coupling_penalty=0.002, **WIDE)],
-    "jester": [QBMp(8, max_iter=150, **WIDE)],
-    "dna": [
-        QBMp(n, max_iter=500, learning_rate=0.02, alpha=0.1, coupling_penalty=0.04, **PATIENT)
-        for n in (6,)
-    ],
+    "plants": [QBMp(8, max_iter=200, coupling_penalty=0.002, activation="relu", **WIDE)],
+    "jester": [QBMp(8, max_iter=n, activation=a, **WIDE) for n, a in ((150, "tanh"), (60, "relu"))],
+    "dna": [QBMp(6, max_iter=500, learning_rate=0.02, alpha=0.1, coupling_penalty=0.04, **PATIENT)],
     "cortex64_bin_n100": [
         QBMp(n, max_iter=500, coupling_penalty=c, **PATIENT) for n in (2, 4) for c in (0.02, 0.04)
     ],
@@ -42,7 +41,7 @@ CANDIDATES = {
 
 
 def classical_twin(model):
-    params = model.get_params()
+    params = model.get_params(deep=False)
     if isinstance(model, QBMp):
         return BMp(**{name: params[name] for name in BMp().get_params()})
     layers = [Boltzmann(size) for size in (model.n_components, *model.latent_qubits)]
@@ -78,7 +77,7 @@ def tuned(name: str, splits: list[Split]) -> None:
     best = []
     for split in splits:
         fits = [fit(candidate, split) for candidate in CANDIDATES[name]]
-        best.append(max(fits, key=lambda pair: pair[0].log_likelihood(split.valid).mean()))
+        best.append(max(fits, key=lambda pair: pair[0].history_.validation.max()))
     report(name, "tuned", best, splits)
     pairs = zip(best, splits, strict=True)
     report(name, "twin", [fit(classical_twin(model), split) for (model, _), split in pairs], splits)

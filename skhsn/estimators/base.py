@@ -34,6 +34,7 @@ class Network(Stored):
     """A subclass declares its layers, and reads its users' tables in `_read`."""
 
     hidden_layer_sizes: tuple[int, ...] = (20, 20)
+    activation: str = "tanh"
     sampler: str | Sampler = "trotter"
     n_slices: int | None = 5
     objective: str = "elbo"

@@ -77,7 +77,7 @@ class MahalanobisKernelClassifier(ClassifierMixin, Stored):
         The fitted embedding.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if `X` had string column names.
 
     Examples

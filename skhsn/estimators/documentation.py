@@ -20,7 +20,8 @@ _PARAMETERS = {
     ),
     "n_hidden": ("int", "Hidden qubits, coupled to the visible ones and to each other."),
     "quantum": ("bool", "False gives the classical Boltzmann machine."),
-    "hidden_layer_sizes": ("tuple of int", "Widths of the tanh layers in each network."),
+    "hidden_layer_sizes": ("tuple of int", "Widths of the hidden layers in each network."),
+    "activation": ('{"tanh", "relu"}', 'Of the hidden layers. Try "relu" for wide networks.'),
     "sampler": (
         '{"trotter", "ctqmc", "aux", "neal", "dwave", "exact"} or Sampler',
         "Supplies the training moments of every Boltzmann layer. Scores and samples are always "
@@ -119,22 +120,32 @@ _ATTRIBUTES = """\
 history_ : Bunch
     ``epoch``, and the mean ``train`` and ``validation`` log-likelihood at each check. These are
     quick estimates on a subsample, in standardised units for continuous data.
-n_iter_, n_steps_ : int
-    Passes made over the data, and gradient steps.
-thresholds_, levels_ : ndarray
-    For binary data, each column's cut, and the values that stand for its two sides.
-mean_, scale_ : ndarray
-    For continuous data, how each column is standardised.
+n_iter_ : int
+    Passes made over the data.
+n_steps_ : int
+    Gradient steps made.
+thresholds_ : ndarray of shape (n_columns,)
+    For binary data, each column's cut.
+levels_ : ndarray of shape (2, n_columns)
+    For binary data, the values that stand for the two sides.
+mean_ : ndarray of shape (n_columns,)
+    For continuous data, each column's mean.
+scale_ : ndarray of shape (n_columns,)
+    For continuous data, each column's standard deviation.
 sampler_ : Sampler
     The sampler that was used.
 sampler_diagnostics_ : dict
     Its figures on the fit, such as the acceptance rate and effective sample size of "aux".
 qpu_seconds_ : float
     QPU access time that the fit used.
-architecture_, weights_ : dict
-    The resolved layers, and the learned arrays by name.
-n_features_in_, feature_names_in_ : int, ndarray
-    As everywhere in scikit-learn.
+architecture_ : dict
+    The layers, with every "auto" resolved.
+weights_ : dict
+    The learned arrays by name.
+n_features_in_ : int
+    Number of columns seen in `fit`.
+feature_names_in_ : ndarray of shape (n_features,)
+    Their names, if they had any.
 """
 
 

@@ -40,6 +40,7 @@ class QBM(DensityModel):
     connectivity: Any = None
     binarize: str | float | None = "median"
     hidden_layer_sizes: tuple[int, ...] = field(default=(), init=False)  # it has no network
+    activation: str = field(default="tanh", init=False)
 
     @property
     def biases_(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from skhsn.inference.objectives import Objective
 from skhsn.inference.training import Schedule
 from skhsn.ising import check_n_slices
 from skhsn.layers import Layer, QuantumBoltzmann
+from skhsn.layers.network import GAINS
 from skhsn.layers.stack import Stack, place
 
 _SAMPLERS = {
@@ -90,6 +91,7 @@ def make_architecture(
             for k, (layer, size) in enumerate(zip(layers, [*sizes, n_columns], strict=True))
         ],
         "hidden_layer_sizes": check_sizes(model.hidden_layer_sizes, "hidden_layer_sizes"),
+        "activation": check_option(model.activation, "activation", GAINS),
         "n_slices": n_slices,
         "n_inputs": n_inputs,
         "smoothed": smoothed,

@@ -1,4 +1,4 @@
-"""The small networks between layers: tanh units, and a linear skip from input to output."""
+"""The small networks between layers: hidden units, and a linear skip from input to output."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,7 +8,8 @@ import numpy as np
 from skhsn.layers.weights import Trainable, Weight
 
 _HIDDEN_PRECISION = 1.0
-_GAIN = 2.0  # starts the tanh units in their curved range, so that their features differ
+# Starts tanh units in their curved range, so that their features differ.
+GAINS = {"tanh": 2.0, "relu": 2**0.5}
 _JITTER = 0.1  # breaks symmetry; more would fix the latent states' roles too early
 _REFERENCE_WIDTH = 20  # wider layers take smaller steps, so that their outputs move as much
 
@@ -29,9 +30,11 @@ class Outputs(NamedTuple):
 
 
 class Network(Trainable):
-    def __init__(self, n_inputs: int, hidden_sizes: tuple[int, ...], outputs: Outputs) -> None:
+    def __init__(
+        self, n_inputs: int, hidden_sizes: tuple[int, ...], outputs: Outputs, activation: str
+    ) -> None:
         n_outputs = len(outputs.rate)
-        self.n_inputs = n_inputs
+        self.n_inputs, self.gain, self.is_relu = n_inputs, GAINS[activation], activation == "relu"
         sizes = (n_inputs, *hidden_sizes) if n_inputs and n_outputs else (n_inputs,)
         self.hidden = [(f"weights{k}", f"bias{k}") for k in range(len(sizes) - 1)]
         self.declared = {}
@@ -55,7 +58,7 @@ class Network(Trainable):
         """Start near the linear map ``bias + inputs @ skip``; `skip` fills the first outputs."""
         for weights_name, bias_name in self.hidden:
             weights, offsets = self.weights[weights_name], self.weights[bias_name]
-            weights[:] = rng.normal(0, _GAIN * len(weights) ** -0.5, weights.shape)
+            weights[:] = rng.normal(0, self.gain * len(weights) ** -0.5, weights.shape)
             offsets[:] = rng.normal(0, 0.5, offsets.shape)
         last, n_driven = self.weights["weights"], skip.shape[1]
         last[:, :n_driven] = rng.normal(
@@ -70,7 +73,7 @@ class Network(Trainable):
         for weights, bias in self.hidden:
             hidden = activations[-1] @ self.weights[weights]
             hidden += self.weights[bias]
-            activations.append(np.tanh(hidden, out=hidden))
+            activations.append(np.maximum(hidden, 0) if self.is_relu else np.tanh(hidden))
         features = np.concatenate([inputs, activations[-1]], axis=1) if self.hidden else inputs
         outputs = features @ self.weights["weights"]
         outputs += self.weights["bias"]
@@ -87,7 +90,7 @@ class Network(Trainable):
         delta, above = d_outputs, last[self.n_inputs :]
         for k, (weights, bias) in reversed(list(enumerate(self.hidden))):
             delta = delta @ above.T
-            delta *= 1 - activations[k + 1] ** 2
+            delta *= activations[k + 1] > 0 if self.is_relu else 1 - activations[k + 1] ** 2
             np.matmul(activations[k].T, delta, out=self.gradients[weights])
             np.add.reduce(delta, out=self.gradients[bias])
             above = self.weights[weights]

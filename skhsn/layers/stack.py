@@ -47,6 +47,7 @@ class Stack(Trainable):
         n_inputs: int = 0,
         smoothed: bool = False,
         sums: bool = True,
+        activation: str = "tanh",
     ) -> None:
         self.n_inputs, self.smoothed, self.sums = n_inputs, smoothed, sums
         self.binary = [layer.binary for layer in layers]
@@ -59,7 +60,7 @@ class Stack(Trainable):
         if n_inputs:
             outputs[0] = _relaxed(outputs[0], self.layers[0].size)
         self.decoders = [
-            Network(size, hidden_layer_sizes, own)
+            Network(size, hidden_layer_sizes, own, activation)
             for size, own in zip(self.parent_sizes, outputs, strict=True)
         ]
         self.summable = [
@@ -72,7 +73,9 @@ class Stack(Trainable):
             if not (sums and self.summable[k])
         }
         self.encoders = {
-            k: Network(self.output.size + n_inputs, hidden_layer_sizes, proposal.outputs)
+            k: Network(
+                self.output.size + n_inputs, hidden_layer_sizes, proposal.outputs, activation
+            )
             for k, proposal in self.proposals.items()
         }
         self.declared = {"mean": Weight((self.output.size,), rate=0)}

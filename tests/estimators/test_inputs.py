@@ -155,6 +155,7 @@ BAD = {
     "n_components": [0, 1.5, "2"],
     "latent_qubits": [(0,), "4", None],
     "hidden_layer_sizes": [(-1,), 2.5],
+    "activation": ["sigmoid"],
     "sampler": ["gibbs", 3, None],
     "n_slices": [0, 2.5, 10**6, None],
     "gamma": [0, -1, 5, np.nan],

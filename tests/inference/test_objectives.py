@@ -85,6 +85,11 @@ def test_conditional_gradient_matches_finite_differences(layers):
     assert_gradient_matches_differences(stack, Objective("iwae", 2), missing=0.2)
 
 
+def test_relu_gradient_matches_finite_differences():
+    stack = random_stack(STACKS["QBMh"], activation="relu")
+    assert_gradient_matches_differences(stack, Objective(), missing=0)
+
+
 @pytest.mark.parametrize("couplings", ["shared", "conditional"])
 def test_qelbo_gradient_matches_finite_differences(couplings):
     fixed = {"gamma": 1.0, "learn_gamma": False}
