@@ -45,7 +45,7 @@ def scores(model, X, y):
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
         public = {"skhsn", "skhsn.layers", "skhsn.samplers", "builtins"}
-        assert module in public or module.startswith("numpy") or name == "Bunch", (module, name)
+        assert module in public or module.startswith("numpy"), (module, name)
         return super().find_class(module, name)
 
 

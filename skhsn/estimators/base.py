@@ -58,6 +58,16 @@ class Network(Stored):
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A Bunch would be stored under a private path of scikit-learn's."""
+        state = super().__getstate__()
+        return state | {"history_": dict(self.history_)} if "history_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "history_" in state:
+            self.history_ = Bunch(**state["history_"])
+
     def __sklearn_is_fitted__(self) -> bool:
         return "weights_" in vars(self)
 
