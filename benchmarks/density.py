@@ -30,7 +30,11 @@ CANDIDATES = {
         QBMp(4, sampler=TrotterSampler(n_sweeps=16), max_iter=150, activation=name, **MEDIUM)
         for name in ("tanh", "relu")
     ],
-    "plants": [QBMp(8, max_iter=200, coupling_penalty=0.002, activation="relu", **WIDE)],
+    "plants": [
+        QBMp(8, max_iter=160, coupling_penalty=0.002, activation="relu", **WIDE).set_params(
+            hidden_layer_sizes=(128, 128, 128), objective="iwae", n_particles=4
+        )
+    ],
     "jester": [QBMp(8, max_iter=n, activation=a, **WIDE) for n, a in ((150, "tanh"), (60, "relu"))],
     "dna": [QBMp(6, max_iter=500, learning_rate=0.02, alpha=0.1, coupling_penalty=0.04, **PATIENT)],
     "cortex64_bin_n100": [

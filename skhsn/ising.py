@@ -83,6 +83,15 @@ class Problems(NamedTuple):
         return Problems(machine, clamp, weight[machine])
 
 
+def thin(weight: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and weights of at most `count` entries. Light ones are kept at random and made
+    heavier, so that weighted sums stay unbiased."""
+    unit = weight.sum() / count
+    marks = np.minimum(weight / unit, 1).cumsum() + rng.random()
+    kept = np.flatnonzero(np.diff(marks.astype(np.int64), prepend=0))
+    return kept, np.maximum(weight[kept], unit)
+
+
 @dataclass(frozen=True)
 class IsingBatch:
     """Machines on one graph, as samplers see them. Arrays are float64 and C-contiguous."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from skhsn.ising import Graph, IsingBatch, Moments, Problems
+from skhsn.ising import Graph, IsingBatch, Moments, Problems, thin
 from skhsn.layers import measurement
 from skhsn.layers.base import Accuracy, Distribution, Start, Training
 from skhsn.layers.network import Outputs
@@ -149,16 +149,13 @@ class BoltzmannMachine(Distribution):
 
 
 def _problems(values: np.ndarray, weight: np.ndarray, training: Training) -> Problems:
-    """The weighted (machine, value) pairs. Light ones are kept at random and made heavier."""
+    """The weighted (machine, value) pairs, thinned unless the sampler is exact."""
     flat = weight.ravel()
     if training.context.exact:
         kept = np.flatnonzero(flat)
         kept_weight = flat[kept]
     else:
-        unit = flat.sum() / training.n_draws
-        marks = np.minimum(flat / unit, 1).cumsum() + training.rng.random()
-        kept = np.flatnonzero(np.diff(marks.astype(np.int64), prepend=0))
-        kept_weight = np.maximum(flat[kept], unit)
+        kept, kept_weight = thin(flat, training.n_draws, training.rng)
     machine, value = np.divmod(kept, weight.shape[1])
     return Problems(machine, values[machine if len(values) > 1 else 0, value], kept_weight)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhsn.ising import Graph, IsingBatch, Moments, Problems
+from skhsn.ising import Graph, IsingBatch, Moments, Problems, thin
 from skhsn.samplers.annealer import cloud
 from skhsn.samplers.annealer.context import AnnealerContext, needs_reads
 from skhsn.samplers.annealer.embedding import MAX_SLOTS, Chip, Layout, Unwired
@@ -244,7 +244,5 @@ def _thinned(problems: Problems, count: int, rng: np.random.Generator) -> Proble
     """At most `count` problems, drawn by weight and reweighted so that sums stay unbiased."""
     if len(problems.machine) <= count:
         return problems
-    unit = problems.weight.sum() / count
-    marks = np.minimum(problems.weight / unit, 1).cumsum() + rng.random()
-    kept = problems.take(np.flatnonzero(np.diff(marks.astype(np.int64), prepend=0)))
-    return kept._replace(weight=np.maximum(kept.weight, unit))
+    kept, weight = thin(problems.weight, count, rng)
+    return problems.take(kept)._replace(weight=weight)
