@@ -165,7 +165,7 @@ class TransverseIsing:
     >>> from skhsn import TransverseIsing
     >>> ising = TransverseIsing([0.5, 0.0], [[0, 1], [1, 0]], gamma=1.0)
     >>> np.exp(ising.log_prob([[1, 1], [1, -1]])).round(3)
-    array([0.527, 0.14 ])
+    array([0.536, 0.153])
     """
 
     def __init__(

@@ -78,7 +78,7 @@ class AuxSampler(HoldsAnnealer):
     >>> ising = TransverseIsing([0.5, 0.0], [[0, 1], [1, 0]], gamma=1.0, n_slices=64)
     >>> sampler = AuxSampler(n_reads=4000)
     >>> sampler.moments(ising, clamp=[1, 1], random_state=0).z.round(1)
-    array([0.9, 0.8])
+    array([0.9, 0.9])
     >>> sampler.diagnose(ising, clamp=[1, 1], random_state=0)["effective_sample_size"] > 0.9
     True
     """

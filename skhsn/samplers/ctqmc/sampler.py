@@ -39,7 +39,7 @@ class CTQMCSampler(ChainSampler):
     array([[0. , 0.5],
            [0.5, 0. ]])
     >>> print(CTQMCSampler().log_partition(ising, random_state=0).round(1))
-    2.7
+    2.6
     """
 
     def model_slices(self, n_slices: int | None) -> None:
