@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from benchmarks import data
 from benchmarks.data import Split
+from benchmarks.timing import seconds
 from skhsn import HSN, BMp, QBMh, QBMp, QVAEh
 from skhsn.layers import Boltzmann, Gaussian
 from skhsn.samplers import TrotterSampler
@@ -60,16 +61,17 @@ def fit(model, split: Split):
 
 
 def report(name: str, role: str, fits: list, splits: list[Split]) -> None:
-    start, pairs = time.process_time(), zip(fits, splits, strict=True)
+    pairs = zip(fits, splits, strict=True)
     scores = [model.log_likelihood(split.test) for (model, _), split in pairs]
-    seconds = (time.process_time() - start) / len(splits)
     line = f"{name:18}{role:8}{np.mean([rows.mean() for rows in scores]):9.3f}"
     if name == "wine_red":
         new = [~(s.test[:, None] == s.train).all(axis=2).any(axis=1) for s in splits]
         unseen = np.mean([rows[is_new].mean() for rows, is_new in zip(scores, new, strict=True)])
         line += f"  ({unseen:.3f} on the {np.mean(new):.0%} of rows not in the training set)"
-    fit_seconds, settings = max(seconds for _, seconds in fits), " ".join(str(fits[0][0]).split())
-    print(f"{line}  fit {fit_seconds:.1f} s  score {seconds:.1f} s  {settings}", flush=True)
+    line += f"  fit {max(elapsed for _, elapsed in fits):.1f} s"
+    if role == "default":
+        line += f"  score {seconds(lambda: fits[0][0].score(splits[0].test), 1):.1f} s"
+    print(line, *str(fits[0][0]).split(), flush=True)
 
 
 def defaults(name: str, splits: list[Split]) -> None:
