@@ -14,8 +14,14 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if rows.dtype.kind == "f":
         rows = rows + 0.0
         rows[np.isnan(rows)] = np.nan
-    _, first, inverse = np.unique(_sort_keys(rows), return_index=True, return_inverse=True)
-    return np.ascontiguousarray(rows[first]), inverse
+    keys = _sort_keys(rows)
+    order, is_new = keys.argsort(kind="stable"), np.ones(len(keys), bool)
+    for start in range(0, len(keys), 4096):  # np.unique would copy the table three more times
+        run = keys[order[start : start + 4097]]
+        is_new[start + 1 : start + 4097] = run[1:] != run[:-1]
+    inverse = np.empty_like(order)
+    inverse[order] = is_new.cumsum() - 1
+    return np.ascontiguousarray(rows[order[is_new]]), inverse
 
 
 def merge_rows(rows: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from scipy.special import ndtri
 from sklearn.utils import gen_batches
 
@@ -311,12 +311,15 @@ class Posterior:
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
     def _in_parallel(self, work: Callable, count: int, floats_each: int) -> list:
-        batches = list(gen_batches(count, max(1, _FLOATS_PER_BATCH // floats_each)))
-        first = work(batches[0])  # alone, so that tables on shared machines are made once
-        if len(batches) < 3:
-            return [first, *map(work, batches[1:])]
-        threads = Parallel(self.n_jobs or 1, require="sharedmem")
-        return [first, *threads(delayed(work)(batch) for batch in batches[1:])]
+        size, n_threads = (
+            max(1, _FLOATS_PER_BATCH // floats_each),
+            effective_n_jobs(self.n_jobs or 1),
+        )
+        if n_threads == 1 or count <= size:
+            return [work(batch) for batch in gen_batches(count, size)]
+        first = work(slice(0, 1))  # alone, so that tables on shared machines are made once
+        rest = (slice(start, min(start + size, count)) for start in range(1, count, size))
+        return [first, *Parallel(n_threads, require="sharedmem")(map(delayed(work), rest))]
 
 
 def annealing_steps(stack: Stack) -> list[int]:

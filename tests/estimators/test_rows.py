@@ -60,3 +60,10 @@ def test_training_is_never_empty(weight, fraction):
     train, validation = split_weight(weight, fraction, np.random.default_rng(0))
     assert train.sum() > 0 and min(train.min(), validation.min()) >= 0
     assert_allclose(train + validation, weight)
+
+
+def test_many_rows_are_merged_across_the_pieces_that_are_compared():
+    rows = np.random.default_rng(0).integers(0, 70, (10_000, 2)).astype(float)
+    distinct, inverse = distinct_rows(rows)
+    np.testing.assert_array_equal(distinct[inverse], rows)
+    assert len(distinct) == len(np.unique(rows, axis=0))
