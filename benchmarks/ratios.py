@@ -118,7 +118,7 @@ def qbmkit() -> None:
     scores = model.log_likelihood(held_out).mean(), np.log(peer.probabilities()[test_index]).mean()
     print("    held-out log-likelihood: skhsn {:.3f}, qbmkit {:.3f}".format(*scores))
 
-    ising = TransverseIsing(model.biases_, model.couplings_, model.transverse_fields_)._flatten()
+    ising = TransverseIsing(model.biases_, model.couplings_, model.transverse_fields_).to_batch()
     problems = Problems(np.zeros(100, int), (2 * X - 1).astype(np.int8), np.full(100, 0.01))
     context = ExactSampler().open(np.random.default_rng(0), training=True)
     ours = seconds(lambda: context.contrast(ising, problems))

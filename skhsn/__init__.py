@@ -1,6 +1,7 @@
 """scikit-learn estimators for hybrid quantum-classical stochastic networks."""
 
 from skhsn import datasets, inspection, layers, metrics, samplers
+from skhsn._storage import _blank as _blank
 from skhsn.estimators.classifier import MahalanobisKernelClassifier
 from skhsn.estimators.conditional import ConditionalHSN
 from skhsn.estimators.models import DVAE, HSN, QVAE, VAE, BMp, QBMh, QBMp, QVAEh

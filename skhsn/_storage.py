@@ -1,6 +1,5 @@
 """What a pickle of any skhsn object holds: a format version, public names and plain data."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
@@ -10,15 +9,30 @@ _FORMAT_KEY = "_skhsn_format"
 
 Named = TypeVar("Named", bound=type)
 
+_CLASSES: dict[str, type] = {}
 
-def public(module: str) -> Callable[[Named], Named]:
-    """Pickle a class under its documented import path, so that its file is free to move."""
 
-    def rename(cls: Named) -> Named:
-        cls.__module__ = module
-        return cls
+def stored(cls: Named) -> Named:
+    """Pickle instances under the class's bare name, so that its file is free to move."""
 
-    return rename
+    def reduce(self: Any, protocol: int) -> Any:
+        if type(self) is not cls:  # a user's subclass is found by its own module
+            return object.__reduce_ex__(self, protocol)
+        return _blank, (cls.__name__,), self.__getstate__()
+
+    _CLASSES[cls.__name__] = cls
+    cls.__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]
+    return cls
+
+
+def _blank(name: str) -> Any:
+    """An instance for pickle to fill. Stored models call it as ``skhsn._blank``."""
+    if name not in _CLASSES:
+        raise ValueError(f"This release of skhsn has no {name}. Upgrade skhsn to open it.")
+    return object.__new__(_CLASSES[name])
+
+
+_blank.__module__ = "skhsn"
 
 
 class Stored(BaseEstimator):

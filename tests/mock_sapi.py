@@ -19,7 +19,7 @@ from dwave.cloud.solver import StructuredSolver
 from dwave.cloud.testing.mocks import qpu_problem_timing_data
 from dwave.system.testing import MockDWaveSampler
 
-from skhsn._compile import kernel
+from skhsn._numerics.compile import kernel
 
 TOKEN = "loopback-test-token"
 SOLVER_NAME = "Mock_QPU"

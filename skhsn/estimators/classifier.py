@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter, validate_data
 
 from skhsn._checks import check_count, check_number, check_option
-from skhsn._storage import Stored, public
+from skhsn._storage import Stored, stored
 from skhsn.estimators.coding import Matrix
 from skhsn.estimators.kernel import (
     Space,
@@ -29,7 +29,7 @@ _MAX_LEFT_OUT = 2000
 _TUNING_BATCH = 500
 
 
-@public("skhsn")
+@stored
 class MahalanobisKernelClassifier(ClassifierMixin, Stored):
     """Classify a row by the Gaussian-weighted mean of the training labels.
 

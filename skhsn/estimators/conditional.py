@@ -11,7 +11,7 @@ from sklearn.utils import Bunch, Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skhsn._checks import Seed, check_weight, make_rng
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.estimators.base import TABLE, Network, first_parameter
 from skhsn.estimators.documentation import documented
 from skhsn.estimators.models import LayerList
@@ -21,7 +21,7 @@ from skhsn.layers import Gaussian, Layer, QuantumBoltzmann
 from skhsn.layers.stack import Rows
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):

@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn.base import clone
 
 from skhsn._checks import check_count
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.estimators.base import first_parameter
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
@@ -41,7 +41,7 @@ def _quantum_layers(sizes: Any, gamma: float) -> list[Layer]:
     return [QuantumBoltzmann(size, gamma=gamma) for size in check_sizes(sizes, "latent_qubits")]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class BMp(_BinaryModel):
@@ -62,7 +62,7 @@ class BMp(_BinaryModel):
         return [Gaussian(self._top_size()), Boltzmann(None, self.couplings, self.connectivity)]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QBMp(_BinaryModel):
@@ -84,7 +84,7 @@ class QBMp(_BinaryModel):
         return [Gaussian(self._top_size()), output]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QBMh(_BinaryModel):
@@ -111,7 +111,7 @@ class QBMh(_BinaryModel):
         ]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class VAE(_ContinuousModel):
@@ -129,7 +129,7 @@ class VAE(_ContinuousModel):
         return [Gaussian(self._top_size()), self._output()]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class DVAE(_ContinuousModel):
@@ -147,7 +147,7 @@ class DVAE(_ContinuousModel):
         return [Boltzmann(self._top_size()), self._output()]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QVAE(_ContinuousModel):
@@ -167,7 +167,7 @@ class QVAE(_ContinuousModel):
         return [QuantumBoltzmann(self._top_size(), gamma=self.gamma), self._output()]
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QVAEh(_ContinuousModel):
@@ -224,7 +224,7 @@ class LayerList:
         return list(layers)
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class HSN(LayerList, DensityModel):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skhsn._checks import check_count, check_option
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.estimators.base import first_parameter
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
@@ -16,7 +16,7 @@ from skhsn.layers.initialisation import principal_components
 from skhsn.layers.stack import Rows, Stack
 
 
-@public("skhsn")
+@stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QBM(DensityModel):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skhsn._compile import kernel
+from skhsn._numerics.compile import kernel
 from skhsn.layers.weights import Weights
 
 _MOMENTUM, _MEMORY = 0.9, 0.99

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skhsn._numerics.logs import log_sum_exp
 from skhsn.inference.particles import Node, Particles
 from skhsn.layers.base import Accuracy, Training
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import Context
-from skhsn.samplers.tables import log_sum_exp
 
 _TABLE_BUDGET = 2.0**22
 _TABLE_LIFETIME = 4

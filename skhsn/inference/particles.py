@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skhsn._numerics import noise
+from skhsn._numerics.logs import log_sum_exp
+from skhsn.ising import tables
 from skhsn.layers.base import Accuracy
 from skhsn.layers.stack import Rows, Stack
-from skhsn.samplers import noise, tables
-from skhsn.samplers.tables import log_sum_exp
 
 
 class Node(NamedTuple):

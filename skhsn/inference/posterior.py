@@ -14,13 +14,14 @@ from joblib import Parallel, delayed, effective_n_jobs
 from scipy.special import ndtri
 from sklearn.utils import gen_batches
 
+from skhsn._numerics import noise
+from skhsn._numerics.logs import log_sum_exp
 from skhsn.inference.particles import Node, Particles
+from skhsn.ising import tables
 from skhsn.layers.base import Accuracy
 from skhsn.layers.gaussian import StandardNormal
 from skhsn.layers.proposals import smooth
 from skhsn.layers.stack import Rows, Stack
-from skhsn.samplers import noise, tables
-from skhsn.samplers.tables import log_sum_exp
 
 _FLOATS_PER_BATCH = 2**20
 _MAX_COARSE_BITS = 12

@@ -10,8 +10,8 @@ from skhsn._checks import check_count
 from skhsn.estimators.kernel import evenly_spaced
 from skhsn.inspection.access import fitted_model, read_layer
 from skhsn.ising import TransverseIsing
+from skhsn.ising.tables import MAX_EXACT_QUBITS, all_states
 from skhsn.layers import Boltzmann, QuantumBoltzmann
-from skhsn.samplers.tables import MAX_EXACT_QUBITS, all_states
 
 
 def transverse_fields(

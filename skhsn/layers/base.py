@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import clone
 
-from skhsn._storage import Stored, public
+from skhsn._storage import Stored, stored
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Trainable
 from skhsn.samplers.base import Context
@@ -58,7 +58,6 @@ class Training(NamedTuple):
     bound: bool = False
 
 
-@public("skhsn.layers")
 class Distribution(Trainable):
     """The mathematics of one kind of layer."""
 
@@ -128,7 +127,7 @@ class Distribution(Trainable):
         return self.size
 
 
-@public("skhsn.layers")
+@stored
 class Layer(Stored):
     """Base class of layers. A subclass stores its settings, `size` among them, and builds."""
 

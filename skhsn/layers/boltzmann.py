@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from skhsn._checks import check_number, check_option
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.ising import Graph
 from skhsn.layers.base import Distribution, Layer, Place
 from skhsn.layers.machine import BoltzmannMachine, gamma_ceiling
@@ -17,7 +17,7 @@ MAX_CONDITIONAL_EDGES = 2**15  # 256 fully connected units
 MAX_EDGES = 2**21  # 2,048 fully connected units
 
 
-@public("skhsn.layers")
+@stored
 class Boltzmann(Layer):
     """A layer of spins that follow a classical Boltzmann machine.
 
@@ -80,7 +80,7 @@ class Boltzmann(Layer):
         return BoltzmannMachine(graph, self.couplings == "shared", place.is_output, **transverse)
 
 
-@public("skhsn.layers")
+@stored
 class QuantumBoltzmann(Boltzmann):
     """A layer of qubits that follow a transverse-field Ising model.
 

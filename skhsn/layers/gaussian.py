@@ -12,11 +12,11 @@ from scipy.special import ndtri
 from sklearn.utils import gen_batches
 
 from skhsn._checks import check_option
-from skhsn._storage import public
+from skhsn._numerics import noise
+from skhsn._storage import stored
 from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Training
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Weight
-from skhsn.samplers import noise
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 _MAX_LOG_SCALE = 4.0  # a column of repeated values would otherwise drive its variance to zero
@@ -32,7 +32,7 @@ _SHEAR_PRIOR = (300.0, 5000.0)
 _FULL_MEAN_PRIOR = (10.0, 500.0)
 
 
-@public("skhsn.layers")
+@stored
 class Gaussian(Layer):
     """A layer of real units. At the top of a stack it is a standard normal.
 

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from skhsn.ising import Graph, IsingBatch, Moments, Problems, thin
+from skhsn._numerics.resampling import thin
+from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.layers import measurement
 from skhsn.layers.base import Accuracy, Distribution, Start, Training
 from skhsn.layers.network import Outputs

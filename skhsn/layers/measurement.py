@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from skhsn.ising import IsingBatch
+from skhsn._numerics import noise
+from skhsn._numerics.logs import log_sum_exp
+from skhsn.ising import IsingBatch, estimates, tables
 from skhsn.layers.base import Accuracy
-from skhsn.samplers import annealing, noise, tables
 from skhsn.samplers.exact import conditionals
-from skhsn.samplers.tables import log_sum_exp
 
 _MACHINES_IF_NOT_SHARED = 2**14
 _ALWAYS_TABULATED_QUBITS = 6
@@ -49,7 +49,7 @@ def log_prob(
     counts = _chain_counts(ising, values, seeds, accuracy)
     if accuracy.conservative and not accuracy.bound:
         chains = _spread(values, seeds, counts)
-        each = annealing.log_prob(ising, *chains, accuracy.n_steps, int(accuracy.blur))
+        each = estimates.log_prob(ising, *chains, accuracy.n_steps, int(accuracy.blur))
         return _log_means(each, counts)
     return _forward_estimate(ising, values, seeds, counts, accuracy)
 
@@ -60,7 +60,7 @@ def sample(
     """A draw per seed, all under one clamp."""
     if not _uses_tables(ising, accuracy):
         clamps = np.tile(clamp, (len(machine), 1))
-        return annealing.draw(ising, machine, clamps, seeds, accuracy.n_steps)
+        return estimates.draw(ising, machine, clamps, seeds, accuracy.n_steps)
     # With machine m's cumulative probabilities running from m to m + 1, one search serves all.
     used, row = np.unique(machine, return_inverse=True)
     chances = conditionals(_tables(ising, accuracy)[used], clamp)
@@ -78,7 +78,7 @@ def mean(
         weighted = chances[:, None] * tables.all_states(ising.n_qubits).T
         return ((weighted @ inside) / (chances[:, None] @ inside)).mT
     counts = _chain_counts(ising, values, seeds, accuracy)
-    each = annealing.mean_spins(ising, *_spread(values, seeds, counts), accuracy.n_steps)
+    each = estimates.mean_spins(ising, *_spread(values, seeds, counts), accuracy.n_steps)
     sums = np.add.reduceat(each, counts.cumsum() - counts.ravel())
     return sums.reshape(*counts.shape, -1) / counts[..., None]
 
@@ -155,7 +155,7 @@ def _forward_estimate(
     if accuracy.bound:
         clamped, machine = pin_clamped(ising, machine, clamp), np.arange(len(machine))
     n_steps = min(accuracy.n_steps, _ROUGH_CLAMPED_STEPS) if rough else accuracy.n_steps
-    each = annealing.log_trace(clamped, machine, clamp, chain_seeds, n_steps, rough)
+    each = estimates.log_trace(clamped, machine, clamp, chain_seeds, n_steps, rough)
     log_partition = _remembered("log_partition", accuracy, _log_partition, ising, seeds, accuracy)
     if accuracy.rough:  # the clamped traces are always fresh, and an old Z would not match them
         accuracy.memo.clear()
@@ -173,7 +173,7 @@ def _log_partition(ising: IsingBatch, seeds: np.ndarray, accuracy: Accuracy) -> 
         seeds = noise.spawn(np.zeros(1, np.uint64), ising.n_machines).T
     counts = np.full(seeds.shape, n_chains)
     chains = _spread(np.zeros((1, 1, ising.n_qubits), np.int8), seeds, counts)
-    return _log_means(annealing.log_trace(ising, *chains, accuracy.n_steps), counts)
+    return _log_means(estimates.log_trace(ising, *chains, accuracy.n_steps), counts)
 
 
 def _log_means(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -6,10 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhsn._storage import public
 
-
-@public("skhsn.layers")
 class Weight(NamedTuple):
     """The shape of a learned array and how it is trained. The other fields broadcast to it."""
 

@@ -3,9 +3,9 @@
 from skhsn.samplers.annealer import AnnealerSampler
 from skhsn.samplers.auxiliary import AuxSampler, breakpoint_energy
 from skhsn.samplers.base import BudgetExhausted, Context, Sampler
-from skhsn.samplers.ctqmc.sampler import CTQMCSampler
+from skhsn.samplers.ctqmc import CTQMCSampler
 from skhsn.samplers.exact import ExactSampler
-from skhsn.samplers.trotter.sampler import TrotterSampler
+from skhsn.samplers.trotter import TrotterSampler
 
 __all__ = [
     "AnnealerSampler",

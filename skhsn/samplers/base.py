@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhsn._checks import Seed, check_count, make_rng
-from skhsn._storage import Stored, public
+from skhsn._storage import Stored, stored
 from skhsn.ising import Graph, IsingBatch, Moments, Problems, TransverseIsing
 
 
-@public("skhsn.samplers")
 class BudgetExhausted(RuntimeError):
     """A sampler has used up its allowance. A fit ends with its best weights and a warning."""
 
 
-@public("skhsn.samplers")
 class Context:
     """The working state of a sampler, for one fit or one call. It is never pickled."""
 
@@ -56,7 +54,7 @@ class Context:
         self.close()
 
 
-@public("skhsn.samplers")
+@stored
 class Sampler(Stored):
     """Base class of samplers. A subclass stores its settings and implements `open`."""
 
@@ -147,8 +145,8 @@ class Sampler(Stored):
                 f"{type(self).__name__} works in continuous time, but this TransverseIsing has "
                 f"n_slices={ising.n_slices}. Pass n_slices=None, or use TrotterSampler."
             )
-        shape, machine, clamp = ising._align(clamp, "clamp")
-        batch = ising._flatten()
+        shape, machine, clamp = ising.align(clamp, "clamp")
+        batch = ising.to_batch()
         couplings = batch.couplings[batch.coupling_rows(machine)]
         batch = replace(batch.take(machine), couplings=couplings)
         return shape, batch, Problems(np.arange(len(machine)), clamp, np.ones(len(machine)))

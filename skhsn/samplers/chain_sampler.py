@@ -9,9 +9,9 @@ from joblib import effective_n_jobs
 
 from skhsn._checks import Seed, check_count, make_rng
 from skhsn.ising import IsingBatch, Moments, Problems, TransverseIsing
+from skhsn.ising.chains import Chains, schedule
+from skhsn.ising.population import anneal_populations
 from skhsn.samplers.base import Context, Sampler
-from skhsn.samplers.chains import Chains, schedule
-from skhsn.samplers.population import anneal_populations
 from skhsn.samplers.workload import (
     CHAINS_PER_STEP,
     SWEEPS_PER_STEP,

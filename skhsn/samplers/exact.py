@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from skhsn._compile import kernel
-from skhsn._storage import public
-from skhsn.ising import Graph, IsingBatch, Moments, Problems
-from skhsn.samplers import tables
+from skhsn._numerics.compile import kernel
+from skhsn._numerics.lanes import LANES, empty_lanes, load, splat, store
+from skhsn._numerics.logs import log_sum_exp
+from skhsn._storage import stored
+from skhsn.ising import Graph, IsingBatch, Moments, Problems, tables
+from skhsn.ising.tables import evolve, start_states
 from skhsn.samplers.base import Context, Sampler
-from skhsn.samplers.lanes import LANES, empty_lanes, load, splat, store
-from skhsn.samplers.tables import evolve, start_states
 
 _LEAST_WEIGHT = 1e-100
 
 
-@public("skhsn.samplers")
+@stored
 class ExactSampler(Sampler):
     """Sums over every state: no noise, for T slices or continuous time, up to 12 qubits.
 
@@ -63,7 +63,7 @@ class _ExactContext(Context):
 def conditionals(log_prob: np.ndarray, clamp: np.ndarray) -> np.ndarray:
     """p(s | clamp) over the last axis of `log_prob`."""
     allowed = np.where(tables.agreeing_states(clamp), log_prob, -np.inf)
-    return np.exp(allowed - tables.log_sum_exp(allowed, -1, keepdims=True))
+    return np.exp(allowed - log_sum_exp(allowed, -1, keepdims=True))
 
 
 def _mass(log_prob: np.ndarray, problems: Problems) -> np.ndarray:

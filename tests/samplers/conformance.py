@@ -57,7 +57,7 @@ class Conformance:
         oracle.assert_drawn_from(spins, oracle.probabilities(ising, clamp))
 
     def test_contrast_is_the_weighted_gradient(self):
-        batch = oracle.random_ising(3, self.n_slices, seed=3, batch=(3,))._flatten()
+        batch = oracle.random_ising(3, self.n_slices, seed=3, batch=(3,)).to_batch()
         clamp = np.array([[1, -1, 1], [-1, -1, 1], [1, 0, -1]], np.int8)
         problems = Problems(np.array([0, 0, 2]), clamp, np.array([0.2, 0.8, 0.7]))
         results = []

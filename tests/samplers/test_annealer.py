@@ -36,7 +36,7 @@ class TestNeal(Conformance):
 def test_spin_model_has_the_trotter_marginal(n_slices, clamp):
     ising = oracle.random_ising(3, n_slices, seed=4)
     problems = Problems(np.array([0]), np.array([clamp], np.int8), np.ones(1))
-    lattice, fields, couplings, fixed = SpinModels.of(ising._flatten(), problems)
+    lattice, fields, couplings, fixed = SpinModels.of(ising.to_batch(), problems)
     paths = oracle.states(lattice.n_spins)
     log_weights = (
         paths @ fields[0] + paths[:, lattice.first] * paths[:, lattice.second] @ couplings[0]
@@ -58,7 +58,7 @@ def test_the_few_sweeps_of_training_are_enough(clamp):
     ising = oracle.random_ising(8, 5, seed=6)
     problems = Problems(np.array([0]), CLAMPS[clamp][None].astype(np.int8), np.ones(1))
     with AnnealerSampler(n_reads=4000).open(np.random.default_rng(0), training=True) as opened:
-        z, zz, x = opened.moments(ising._flatten(), problems)
+        z, zz, x = opened.moments(ising.to_batch(), problems)
     exact = ExactSampler().moments(ising, CLAMPS[clamp])
     assert_moments_close(exact._make([z[0], Graph.complete(8).to_dense(zz[0]), x[0]]), exact)
 
@@ -96,7 +96,7 @@ def test_sparse_shared_couplings_in_several_pieces(annealer, monkeypatch):
 
 
 def test_training_reads_a_shared_free_problem_many_times():
-    batch = oracle.random_ising(3, 5, seed=9)._flatten()
+    batch = oracle.random_ising(3, 5, seed=9).to_batch()
     problems = Problems(np.array([0]), np.zeros((1, 3), np.int8), np.array([2.0]))
     results = []
     for sampler in (AnnealerSampler(), ExactSampler()):

@@ -115,7 +115,7 @@ def test_the_budget_is_never_passed(api):
     with sampler.open(np.random.default_rng(0), training=True) as context:
         with pytest.raises(BudgetExhausted, match="max_qpu_seconds=0.4"):
             for _ in range(100):
-                context.moments(ISING._flatten(), free_problems(1, 3))
+                context.moments(ISING.to_batch(), free_problems(1, 3))
         assert context.diagnostics()["qpu_seconds"] == pytest.approx(api.qpu_seconds)
     assert 0.38 < api.qpu_seconds <= 0.4
 

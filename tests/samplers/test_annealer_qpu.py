@@ -24,7 +24,7 @@ def free_problems(n_machines, n_qubits):
 
 def moments_and_diagnostics(sampler, ising):
     with sampler.open(np.random.default_rng(0), training=False) as context:
-        batch = ising._flatten()
+        batch = ising.to_batch()
         z, zz, x = moments = context.moments(batch, free_problems(1, ising.n_qubits))
         return moments._make([z[0], batch.graph.to_dense(zz[0]), x[0]]), context.diagnostics()
 
@@ -62,7 +62,7 @@ def test_temperature_is_that_of_the_embedded_problem(start_api):
 
 
 def test_a_drift_in_temperature_is_followed(api):
-    batch = oracle.random_ising(3, 5, seed=12)._flatten()
+    batch = oracle.random_ising(3, 5, seed=12).to_batch()
     with unpolished(2000).open(np.random.default_rng(0), training=True) as context:
         context.moments(batch, free_problems(1, 3))
         api.beta = 6.0
@@ -130,7 +130,7 @@ def test_few_slices_and_vanishing_gamma(api, n_slices):
 
 
 def test_clamped_and_free_problems_share_a_job(api):
-    batch = oracle.random_ising(3, 5, seed=15, batch=(4,))._flatten()
+    batch = oracle.random_ising(3, 5, seed=15, batch=(4,)).to_batch()
     problems = Problems(np.arange(4), np.ones((4, 3), np.int8), np.ones(4))
     settings = AnnealerSampler("dwave", annealer_params={"annealing_time": 50})
     with settings.open(np.random.default_rng(0), training=True) as context:
@@ -145,7 +145,7 @@ def test_clamped_and_free_problems_share_a_job(api):
 @pytest.mark.parametrize("n_slices", [1, 3])
 def test_a_step_takes_one_job_and_stays_unbiased(api, n_slices):
     rng, n_rows, n_steps = np.random.default_rng(17), 300, 25
-    batch = oracle.random_ising(3, n_slices, seed=17)._flatten().take(np.zeros(n_rows, int))
+    batch = oracle.random_ising(3, n_slices, seed=17).to_batch().take(np.zeros(n_rows, int))
     clamp = rng.choice([-1, 1], (n_rows, 3)).astype(np.int8)
     weight = np.exp(clamp[:, 0] + rng.normal(size=n_rows))  # ignoring these would show in z
     problems = Problems(np.arange(n_rows), clamp, weight / weight.sum())

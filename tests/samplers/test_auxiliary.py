@@ -97,7 +97,7 @@ def test_any_dimod_sampler_can_read_the_anchors(annealer):
 def test_the_anchor_energy_sums_out_the_other_slices(n_groups):
     ising = oracle.random_ising(2, 8, seed=5, coupling=1.0)
     clamp, sites, span = CLAMP[:2], [2, 4, 6], 2
-    clamped = Clamped.from_problems(ising._flatten(), copies(clamp, 1))
+    clamped = Clamped.from_problems(ising.to_batch(), copies(clamp, 1))
     lines = Lines.from_clamped(clamped, n_groups, np.arange(1)).recentred()
     energy = Anchors(lines, 8, 3).energy(np.arange(1))
 
@@ -114,7 +114,7 @@ def test_the_anchor_energy_sums_out_the_other_slices(n_groups):
 def test_the_anchor_energy_does_not_grow_with_slices():
     with AuxSampler().open(np.random.default_rng(0), training=False) as context:
         for n_slices in (4, 64, 1024):
-            batch = oracle.random_ising(8, n_slices, seed=0)._flatten()
+            batch = oracle.random_ising(8, n_slices, seed=0).to_batch()
             graph = context.encoding.bit_graph(
                 Clamped.from_problems(batch, copies(CLAMPS["clamped"], 1))
             )
@@ -207,7 +207,7 @@ def test_the_seed_fixes_the_result():
 def test_one_read_does_not_discard_the_weights():
     ising = oracle.random_ising(3, 6, seed=4, coupling=0.8, gamma=(1, 4))
     sampler = AuxSampler(1, n_anchors=1, n_bridge_steps=0)
-    found, figures = trained_moments(sampler, ising._flatten(), copies(CLAMP, 4000))
+    found, figures = trained_moments(sampler, ising.to_batch(), copies(CLAMP, 4000))
     exact = ExactSampler().moments(ising, CLAMP)
     assert figures["effective_sample_size"] < 0.8  # so the weights matter here
     assert rms(found.zz[0] - exact.zz[np.triu_indices(3, 1)]) < 0.01
@@ -215,7 +215,7 @@ def test_one_read_does_not_discard_the_weights():
 
 def test_poor_weights_are_drawn_again_in_training():
     ising, clamp = ferromagnet(4, 5), [1, 1, -1, -1, 1]
-    found, figures = trained_moments(AuxSampler(), ising._flatten(), copies(clamp, 1000))
+    found, figures = trained_moments(AuxSampler(), ising.to_batch(), copies(clamp, 1000))
     assert figures["retry_rate"] > 0.5 and figures["min_effective_sample_size"] < 0.5
     np.testing.assert_allclose(found.z[0], ExactSampler().moments(ising, clamp).z, atol=0.03)
 
@@ -238,7 +238,7 @@ def test_a_qpu_reads_the_anchors_of_more_slices_than_it_could_hold(api):
 
 
 def test_one_qpu_budget_covers_both_phases(api):
-    batch = oracle.random_ising(3, 5, seed=4)._flatten()
+    batch = oracle.random_ising(3, 5, seed=4).to_batch()
     sampler = AuxSampler(annealer="dwave", max_qpu_seconds=0.5)
     with sampler.open(np.random.default_rng(0), training=True) as context:
         context.prepare(batch.graph, 5)

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skhsn import TransverseIsing
+from skhsn._numerics.lanes import from_lanes
 from skhsn.ising import Graph, IsingBatch, Problems
+from skhsn.ising.chains import schedule
+from skhsn.ising.ctqmc.chains import ContinuousChains
 from skhsn.samplers import CTQMCSampler, ExactSampler, TrotterSampler
-from skhsn.samplers.chains import schedule
-from skhsn.samplers.ctqmc.chains import ContinuousChains
-from skhsn.samplers.lanes import from_lanes
 from tests import oracle
 from tests.samplers.conformance import Conformance, rms
 
@@ -88,7 +88,7 @@ def test_reaches_the_papers_error_on_its_five_qubits(gamma):
 )
 def test_an_uncoupled_line_has_the_exact_trace_and_is_drawn_exactly(b, gamma, clamp):
     ising = TransverseIsing([b], [[0.0]], gamma)
-    chains = chains_of(ising._flatten(), N_READS, [clamp])
+    chains = chains_of(ising.to_batch(), N_READS, [clamp])
     assert chains.log_base_trace()[0] == pytest.approx(oracle.log_trace(ising, [clamp]), abs=1e-5)
     chains.restart()
     oracle.assert_drawn_from(chains.spins(), oracle.probabilities(ising, [clamp]))
@@ -99,7 +99,7 @@ def test_an_uncoupled_line_has_the_exact_trace_and_is_drawn_exactly(b, gamma, cl
 @pytest.mark.parametrize("clamp", [None, [1, -1, 1], [0, -1, 0]])
 def test_forward_weights_are_unbiased_for_the_trace(clamp):
     ising = oracle.random_ising(3, None, seed=4, coupling=0.8)
-    batch = replace(ising._flatten(), centre=np.array([0.5, -0.2, 0.8]))
+    batch = replace(ising.to_batch(), centre=np.array([0.5, -0.2, 0.8]))
     chains = chains_of(batch, 100_000, clamp)
     chains.restart()
     log_trace = chains.log_base_trace() + chains.anneal(schedule(3))
@@ -109,7 +109,7 @@ def test_forward_weights_are_unbiased_for_the_trace(clamp):
 def test_reverse_weights_are_unbiased_for_the_chance_of_an_annealed_draw():
     # Two steps are far from equilibrium, so only the exact reversal gives the right answer.
     W = [[0, 1.2, -0.9], [1.2, 0, 0.8], [-0.9, 0.8, 0]]
-    batch = TransverseIsing([0.9, -0.6, 0.2], W, [0.4, 1.0, 0.7])._flatten()
+    batch = TransverseIsing([0.9, -0.6, 0.2], W, [0.4, 1.0, 0.7]).to_batch()
     batch, n_chains = replace(batch, centre=np.array([0.3, -0.2, 0.1])), 100_000
     forward = chains_of(batch, 10 * n_chains)
     forward.restart()
@@ -157,7 +157,7 @@ def course(batch, machine, clamp, chain_seeds, capacity=None):
 @given(st.integers(0, 1000), st.integers(1, 6), st.sampled_from([0.5, 10.0]))
 def test_a_chain_depends_neither_on_its_neighbours_nor_on_the_room_for_kinks(seed, n, field):
     rng = np.random.default_rng(seed)
-    batch = oracle.random_ising(n, None, seed, batch=(40,), field=field)._flatten()
+    batch = oracle.random_ising(n, None, seed, batch=(40,), field=field).to_batch()
     batch = replace(batch, gamma=rng.choice([0, 0.01, 1, 8], (40, n)))
     clamp = rng.integers(-1, 2, (40, n), np.int8) * rng.integers(2, size=(40, 1), dtype=np.int8)
     machine, chain_seeds = np.arange(40), seeds(40, seed)
@@ -170,7 +170,7 @@ def test_a_chain_depends_neither_on_its_neighbours_nor_on_the_room_for_kinks(see
 
 
 def test_moments_survive_running_out_of_room():
-    batch, totals = oracle.random_ising(3, None, seed=0)._flatten(), []
+    batch, totals = oracle.random_ising(3, None, seed=0).to_batch(), []
     for capacity in (2, 64):
         chains = chains_of(replace(batch, gamma=0 * batch.gamma), 100)
         chains.capacity = capacity
@@ -197,7 +197,7 @@ def test_population_annealing_weighs_separate_modes(kind, n_slices):
 
 
 def test_training_anneals_the_free_phase_of_a_strongly_coupled_machine():
-    batch, rng = two_wells(None)._flatten(), np.random.default_rng(0)
+    batch, rng = two_wells(None).to_batch(), np.random.default_rng(0)
     problems = Problems(np.zeros(1, int), np.ones((1, 6), np.int8), np.ones(1))
     context = CTQMCSampler(2000).open(rng, training=True)
     across = np.array([context.contrast(batch, problems).zz[0, 2] for _ in range(12)])

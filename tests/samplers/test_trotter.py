@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skhsn import TransverseIsing
+from skhsn.ising.trotter.chains import TrotterChains
 from skhsn.samplers import ExactSampler, TrotterSampler
-from skhsn.samplers.trotter.chains import TrotterChains
 from tests import oracle
 from tests.samplers.conformance import Conformance
 
@@ -51,13 +51,13 @@ def test_matches_exact_within_monte_carlo_error(n_slices, case, clamp):
 )
 def test_an_uncoupled_line_has_the_exact_trace(b, gamma, n_slices, clamp):
     ising = TransverseIsing([b], [[0.0]], gamma, n_slices)
-    chains = TrotterChains(ising._flatten(), np.zeros(1, int), np.ones(1, np.uint64))
+    chains = TrotterChains(ising.to_batch(), np.zeros(1, int), np.ones(1, np.uint64))
     chains.set_clamp(np.array([[clamp]], np.int8))
     assert chains.log_base_trace()[0] == pytest.approx(oracle.log_trace(ising, [clamp]), abs=2e-4)
 
 
 def chains_of(ising, machine, seeds):
-    chains = TrotterChains(ising._flatten().take(machine), np.arange(len(machine)), seeds)
+    chains = TrotterChains(ising.to_batch().take(machine), np.arange(len(machine)), seeds)
     chains.restart()
     return chains
 

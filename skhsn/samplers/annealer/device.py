@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhsn.ising import Graph, IsingBatch, Moments, Problems, thin
+from skhsn._numerics.resampling import thin
+from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.samplers.annealer import cloud
 from skhsn.samplers.annealer.context import AnnealerContext, needs_reads
 from skhsn.samplers.annealer.embedding import MAX_SLOTS, Chip, Layout, Unwired

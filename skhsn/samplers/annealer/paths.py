@@ -5,7 +5,7 @@ Reads are int8 arrays of shape (n_problems, n_reads, n_slices * n_qubits).
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
+from skhsn._numerics.compile import inline, kernel
 from skhsn.ising import IsingBatch, Moments, Problems
 from skhsn.samplers.annealer.lattice import SMALLEST_KINK_WEIGHT, kink_weight
 

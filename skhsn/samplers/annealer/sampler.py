@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skhsn._checks import check_count, check_number, check_option
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.samplers.annealer.storage import HoldsAnnealer
 from skhsn.samplers.base import Context
 
@@ -26,7 +26,7 @@ _RESERVED_PARAMS = {
 }
 
 
-@public("skhsn.samplers")
+@stored
 class AnnealerSampler(HoldsAnnealer):
     """Sample the Trotter model on an annealer: neal, a D-Wave QPU, or any dimod sampler.
 

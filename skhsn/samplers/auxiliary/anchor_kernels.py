@@ -8,18 +8,8 @@ line's log-weight gains from each flipped anchor, and then if the anchor before 
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.samplers.auxiliary.lines import (
-    FIELD,
-    IMPOSSIBLE,
-    PIN,
-    Lines,
-    filter_line,
-    follow_line,
-    interaction,
-    sweep,
-)
-from skhsn.samplers.lanes import (
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import (
     Vector,
     absolute,
     exp,
@@ -30,6 +20,16 @@ from skhsn.samplers.lanes import (
     uniform,
     where,
     zeros,
+)
+from skhsn.samplers.auxiliary.lines import (
+    FIELD,
+    IMPOSSIBLE,
+    PIN,
+    Lines,
+    filter_line,
+    follow_line,
+    interaction,
+    sweep,
 )
 
 # A tally's rows: the largest log-weight so far, the number of accepted reads, and sums of weights

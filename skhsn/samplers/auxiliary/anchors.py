@@ -18,13 +18,13 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.utils import gen_batches
 
+from skhsn._numerics.lanes import LANES, empty_lanes, from_lanes, stream_states
 from skhsn.ising import Graph
 from skhsn.samplers.auxiliary import anchor_kernels as kernels
 from skhsn.samplers.auxiliary.binary import BinaryEnergy, Terms
 from skhsn.samplers.auxiliary.lines import IMPOSSIBLE, Lines, sites_to_lanes
 from skhsn.samplers.auxiliary.paths import Clamped, Counts, Estimate, effective_reads
 from skhsn.samplers.base import Context
-from skhsn.samplers.lanes import LANES, empty_lanes, from_lanes, stream_states
 
 READS_PER_LANE = 16
 # Gains are kept finite, for annealers and for float32. The weights make up the difference.

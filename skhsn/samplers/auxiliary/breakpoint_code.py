@@ -212,14 +212,14 @@ def _single_problem(ising: TransverseIsing, clamp: ArrayLike) -> Clamped:
         raise TypeError(f"ising must be a TransverseIsing, got {type(ising).__name__}.")
     if ising.n_slices in (None, 1):
         raise ValueError(f"Break-points need n_slices of at least 2, got {ising.n_slices}.")
-    shape, machine, spins = ising._align(clamp, "clamp")
+    shape, machine, spins = ising.align(clamp, "clamp")
     if shape:
         raise ValueError(
             f"ising and clamp must describe one problem, got a batch of shape {shape}."
         )
     if not spins.all():
         raise ValueError("clamp must fix every qubit to +1 or -1.")
-    batch = ising._flatten()
+    batch = ising.to_batch()
     coupled = batch.couplings[0] != 0
     graph = Graph(batch.n_qubits, batch.graph.first[coupled], batch.graph.second[coupled])
     batch = replace(batch, graph=graph, couplings=batch.couplings[:, coupled])

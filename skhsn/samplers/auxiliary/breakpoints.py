@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skhsn._numerics.lanes import LANES, from_lanes
 from skhsn.ising import Graph
 from skhsn.samplers.auxiliary.binary import weighted_sum
 from skhsn.samplers.auxiliary.breakpoint_code import BreakpointCode
 from skhsn.samplers.auxiliary.lines import Lines, relax, sites_to_lanes
 from skhsn.samplers.auxiliary.paths import Clamped, Counts, Estimate, effective_reads
 from skhsn.samplers.base import Context
-from skhsn.samplers.lanes import LANES, from_lanes
 
 _TRIAL_OFFSETS = np.array([0.0, 1.0, 2.0, 4.0, 8.0])  # over the length of a group plus 1
 # The drift that passes, beyond sampling noise: enough for the small errors of a real annealer.

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.samplers.auxiliary.paths import Clamped, group_bounds
-from skhsn.samplers.lanes import (
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import (
     LANES,
     Vector,
     empty_lanes,
@@ -25,6 +24,7 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
+from skhsn.samplers.auxiliary.paths import Clamped, group_bounds
 
 IMPOSSIBLE = -1e30  # the log-weight of pins that no line satisfies
 _TINY = 1e-37  # turns 0 / 0 into 0

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhsn._checks import Seed, check_count, check_number, check_option, make_rng
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.ising import TransverseIsing
 from skhsn.samplers.annealer import AnnealerSampler
 from skhsn.samplers.annealer.storage import HoldsAnnealer
@@ -15,13 +15,13 @@ from skhsn.samplers.auxiliary.breakpoint_code import PENALTY
 from skhsn.samplers.auxiliary.breakpoints import BreakpointEncoding
 from skhsn.samplers.auxiliary.context import AuxContext, Encoding
 from skhsn.samplers.base import Context, Sampler
-from skhsn.samplers.trotter.sampler import TrotterSampler
+from skhsn.samplers.trotter import TrotterSampler
 
 # Self-normalised weights are biased by about 1 / reads, and a few cannot show their own spread.
 _MIN_READS = 16
 
 
-@public("skhsn.samplers")
+@stored
 class AuxSampler(HoldsAnnealer):
     """Estimate the clamped phase by importance sampling from a compact binary energy.
 

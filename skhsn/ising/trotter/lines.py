@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from skhsn._compile import inline
-from skhsn.samplers.lanes import (
+from skhsn._numerics.compile import inline
+from skhsn._numerics.lanes import (
     Generator,
     Vector,
     absolute,

@@ -4,17 +4,17 @@ from functools import cached_property
 
 import numpy as np
 
-from skhsn.ising import IsingBatch
-from skhsn.samplers.blocks import Tally
-from skhsn.samplers.lane_chains import NO_LANES, NO_TALLY, LaneChains
-from skhsn.samplers.lanes import LANES, empty_lanes, from_lanes, zero_lanes
-from skhsn.samplers.trotter import kernels
-from skhsn.samplers.trotter.fields import SLICES_AT_ONCE, TILE
-from skhsn.samplers.trotter.lines import TAIL_ROWS
+from skhsn._numerics.lanes import LANES, empty_lanes, from_lanes, zero_lanes
+from skhsn.ising.batch import IsingBatch
+from skhsn.ising.blocks import Tally
+from skhsn.ising.lane_chains import NO_LANES, NO_TALLY, LaneChains
+from skhsn.ising.trotter import kernels
+from skhsn.ising.trotter.fields import SLICES_AT_ONCE, TILE
+from skhsn.ising.trotter.lines import TAIL_ROWS
 
 
 class TrotterChains(LaneChains):
-    """`skhsn.samplers.chains.Chains` on T slices."""
+    """`skhsn.ising.chains.Chains` on T slices."""
 
     @property
     def n_slices(self) -> int:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from skhsn._compile import inline
-from skhsn.samplers.lanes import Vector, load, store, uniform, where
+from skhsn._numerics.compile import inline
+from skhsn._numerics.lanes import Vector, load, store, uniform, where
 
 
 @inline

@@ -8,9 +8,8 @@ adds exact zeros, so no lane's arithmetic depends on the others.
 
 import numpy as np
 
-from skhsn._compile import inline
-from skhsn.samplers.ctqmc.ragged import minimum
-from skhsn.samplers.lanes import (
+from skhsn._numerics.compile import inline
+from skhsn._numerics.lanes import (
     Vector,
     absolute,
     any_lane,
@@ -24,6 +23,7 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
+from skhsn.ising.ctqmc.ragged import minimum
 
 SPIN, AVERAGE, FIRST_KINK = range(3)
 _LAST_TIME = 1.0 - 2.0**-24

@@ -15,7 +15,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from skhsn._compile import inline, kernel
+from skhsn._numerics.compile import inline, kernel
 
 LANES = 16
 LOG2_E = 1.4426950408889634

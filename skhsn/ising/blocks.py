@@ -9,8 +9,8 @@ and coupling rows, and the sums of spins, kinks and overlaps to add to.
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.samplers.lanes import LANES, Vector, item, load, splat, store, where, zeros
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import LANES, Vector, item, load, splat, store, where, zeros
 
 Links = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]

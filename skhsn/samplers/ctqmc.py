@@ -1,14 +1,14 @@
 """The public face of the continuous-time chains."""
 
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.ising import IsingBatch
+from skhsn.ising.chains import Chains
+from skhsn.ising.ctqmc.chains import ContinuousChains
+from skhsn.ising.trotter.chains import TrotterChains
 from skhsn.samplers.chain_sampler import ChainSampler
-from skhsn.samplers.chains import Chains
-from skhsn.samplers.ctqmc.chains import ContinuousChains
-from skhsn.samplers.trotter.chains import TrotterChains
 
 
-@public("skhsn.samplers")
+@stored
 class CTQMCSampler(ChainSampler):
     """Continuous-time quantum Monte Carlo: the true quantum machine, with no Trotter error.
 

@@ -6,7 +6,7 @@ Resampling by importance weight moves chains between modes that no sweep connect
 
 import numpy as np
 
-from skhsn.samplers.chains import Chains
+from skhsn.ising.chains import Chains
 
 _MIN_EFFECTIVE_SHARE = 0.7
 _MIN_HOT_STAGES = 48  # gamma changes only between stages

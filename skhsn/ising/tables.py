@@ -12,9 +12,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.ising import IsingBatch
-from skhsn.samplers.lanes import LANES, Vector, empty_lanes, item, load, splat, store
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import LANES, Vector, empty_lanes, item, load, splat, store
+from skhsn._numerics.logs import log_sum_exp
+from skhsn.ising.batch import IsingBatch
 
 MAX_EXACT_QUBITS = 12
 MAX_CLASSICAL_QUBITS = 16
@@ -45,14 +46,6 @@ def agreeing_states(clamp: np.ndarray) -> np.ndarray:
     n_qubits = clamp.shape[-1]
     fixed = (clamp != 0) @ (1 << np.arange(n_qubits))
     return np.arange(1 << n_qubits) & fixed[..., None] == state_index(clamp)[..., None]
-
-
-def log_sum_exp(values: np.ndarray, axis: int, keepdims: bool = False) -> np.ndarray:
-    """SciPy's takes 100 microseconds to start, which is a good part of a training step."""
-    peak = np.maximum(values.max(axis=axis, keepdims=True), -1e300)
-    total = np.exp(values - peak).sum(axis=axis, keepdims=True)
-    total = peak + np.log(np.maximum(total, 1e-300))
-    return total if keepdims else total.squeeze(axis)
 
 
 def classical_exponents(ising: IsingBatch) -> np.ndarray:

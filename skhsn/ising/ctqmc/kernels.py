@@ -5,14 +5,26 @@ set of cuts divide it into segments. Given these, the segments' spins form an Is
 kink weighs gamma / rate against no kink, and that ring is drawn by exact heat bath. The grid is new
 at every redraw, and the update is exact at any rate that does not depend on the line itself.
 
-The arrays that describe the machines are those of `skhsn.samplers.blocks`.
+The arrays that describe the machines are those of `skhsn.ising.blocks`.
 """
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.samplers.blocks import Links, Tally, coupling_at, flush, mean_field, neighbour_sum, site
-from skhsn.samplers.ctqmc.lines import (
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import (
+    Vector,
+    absolute,
+    exp,
+    item,
+    load,
+    maximum,
+    store,
+    uniform,
+    where,
+    zeros,
+)
+from skhsn.ising.blocks import Links, Tally, coupling_at, flush, mean_field, neighbour_sum, site
+from skhsn.ising.ctqmc.lines import (
     AVERAGE,
     FIRST_KINK,
     SPIN,
@@ -27,19 +39,7 @@ from skhsn.samplers.ctqmc.lines import (
     weigh_segments,
     write,
 )
-from skhsn.samplers.ctqmc.ragged import fork, minimum
-from skhsn.samplers.lanes import (
-    Vector,
-    absolute,
-    exp,
-    item,
-    load,
-    maximum,
-    store,
-    uniform,
-    where,
-    zeros,
-)
+from skhsn.ising.ctqmc.ragged import fork, minimum
 
 MAX_EXTRA_CUTS = 48
 Model = tuple[np.ndarray, Links, np.ndarray]  # sites, links, means

@@ -4,18 +4,18 @@ from functools import cached_property
 
 import numpy as np
 
-from skhsn.ising import IsingBatch
-from skhsn.samplers.blocks import Tally
-from skhsn.samplers.ctqmc import kernels
-from skhsn.samplers.ctqmc.lines import AVERAGE, FIRST_KINK, SPIN
-from skhsn.samplers.lane_chains import NO_LANES, NO_TALLY, LaneChains
-from skhsn.samplers.lanes import empty_lanes, from_lanes, zero_lanes
+from skhsn._numerics.lanes import empty_lanes, from_lanes, zero_lanes
+from skhsn.ising.batch import IsingBatch
+from skhsn.ising.blocks import Tally
+from skhsn.ising.ctqmc import kernels
+from skhsn.ising.ctqmc.lines import AVERAGE, FIRST_KINK, SPIN
+from skhsn.ising.lane_chains import NO_LANES, NO_TALLY, LaneChains
 
 MAX_GAMMA = 1000
 
 
 class ContinuousChains(LaneChains):
-    """`skhsn.samplers.chains.Chains` in continuous time. Their room for kinks grows on demand."""
+    """`skhsn.ising.chains.Chains` in continuous time. Their room for kinks grows on demand."""
 
     def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
         self.capacity = _usual_capacity(ising)

@@ -1,13 +1,13 @@
 """The public face of the Trotter chains."""
 
-from skhsn._storage import public
+from skhsn._storage import stored
 from skhsn.ising import IsingBatch
+from skhsn.ising.chains import Chains
+from skhsn.ising.trotter.chains import TrotterChains
 from skhsn.samplers.chain_sampler import ChainSampler
-from skhsn.samplers.chains import Chains
-from skhsn.samplers.trotter.chains import TrotterChains
 
 
-@public("skhsn.samplers")
+@stored
 class TrotterSampler(ChainSampler):
     """Monte Carlo on T Trotter slices, redrawing one qubit's whole world-line at a time.
 

@@ -7,9 +7,9 @@ the tile's own lines are redrawn.
 
 import numpy as np
 
-from skhsn._compile import inline
-from skhsn.samplers.blocks import Links, coupling_at, neighbour_sum
-from skhsn.samplers.lanes import Vector, item, load, store, zeros
+from skhsn._numerics.compile import inline
+from skhsn._numerics.lanes import Vector, item, load, store, zeros
+from skhsn.ising.blocks import Links, coupling_at, neighbour_sum
 
 SLICES_AT_ONCE = 5  # so reads and writes may run this far past the last slice
 TILE = 4

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skhsn.ising import IsingBatch
-from skhsn.samplers.ball import log_ball_ratio
-from skhsn.samplers.chains import Chains, schedule
-from skhsn.samplers.ctqmc.chains import ContinuousChains
-from skhsn.samplers.lanes import LANES
-from skhsn.samplers.trotter.chains import TrotterChains
+from skhsn._numerics.lanes import LANES
+from skhsn.ising.ball import log_ball_ratio
+from skhsn.ising.batch import IsingBatch
+from skhsn.ising.chains import Chains, schedule
+from skhsn.ising.ctqmc.chains import ContinuousChains
+from skhsn.ising.trotter.chains import TrotterChains
 
 _PIECE_BYTES = 1 << 21
 _SWEEPS_PER_MEAN = 8

@@ -6,10 +6,9 @@ the ratio of their weights needs only the path's time averages.
 
 import numpy as np
 
-from skhsn._compile import kernel
-from skhsn.ising import IsingBatch
-from skhsn.samplers import noise
-from skhsn.samplers.lanes import (
+from skhsn._numerics import noise
+from skhsn._numerics.compile import kernel
+from skhsn._numerics.lanes import (
     LANES,
     empty_lanes,
     exp,
@@ -23,7 +22,8 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
-from skhsn.samplers.tables import log_sum_exp
+from skhsn._numerics.logs import log_sum_exp
+from skhsn.ising.batch import IsingBatch
 
 _NEVER = -1e30
 

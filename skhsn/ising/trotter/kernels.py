@@ -1,14 +1,13 @@
 """Sweeps over blocks of 16 chains.
 
 `paths` is (n_blocks, n_qubits, T, LANES), followed by spare rows that `neighbour_sums` may read.
-The other arrays are those of `skhsn.samplers.blocks`; a kink weighs tanh(gamma / T).
+The other arrays are those of `skhsn.ising.blocks`; a kink weighs tanh(gamma / T).
 """
 
 import numpy as np
 
-from skhsn._compile import inline, kernel
-from skhsn.samplers.blocks import Links, Tally, flush, mean_field, site
-from skhsn.samplers.lanes import (
+from skhsn._numerics.compile import inline, kernel
+from skhsn._numerics.lanes import (
     LANES,
     LOG2_E,
     Vector,
@@ -22,8 +21,9 @@ from skhsn.samplers.lanes import (
     where,
     zeros,
 )
-from skhsn.samplers.trotter.fields import SLICES_AT_ONCE, TILE, neighbour_sums
-from skhsn.samplers.trotter.lines import TAIL_ROWS, log_line_trace, next_is_up, start_line
+from skhsn.ising.blocks import Links, Tally, flush, mean_field, site
+from skhsn.ising.trotter.fields import SLICES_AT_ONCE, TILE, neighbour_sums
+from skhsn.ising.trotter.lines import TAIL_ROWS, log_line_trace, next_is_up, start_line
 
 
 @inline

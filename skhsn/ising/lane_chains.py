@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from skhsn.ising import IsingBatch, Moments
-from skhsn.samplers.blocks import Tally, mean_fields
-from skhsn.samplers.lanes import LANES, stream_states, to_lanes, zero_lanes
+from skhsn._numerics.lanes import LANES, stream_states, to_lanes, zero_lanes
+from skhsn.ising.batch import IsingBatch, Moments
+from skhsn.ising.blocks import Tally, mean_fields
 
 NO_LANES = np.empty((0, LANES), np.float32)
 _NO_ROWS, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
@@ -16,7 +16,7 @@ _HOT_GAMMA = 3.0  # enough for a line to forget its clamp
 
 
 class LaneChains(ABC):
-    """`skhsn.samplers.chains.Chains`, one per lane, in the arrays of `skhsn.samplers.blocks`."""
+    """`skhsn.ising.chains.Chains`, one per lane, in the arrays of `skhsn.ising.blocks`."""
 
     def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
         self.ising, self.machine = ising, machine

@@ -17,7 +17,7 @@ from typing import Protocol
 
 import numpy as np
 
-from skhsn.ising import IsingBatch, Moments
+from skhsn.ising.batch import IsingBatch, Moments
 
 
 class Chains(Protocol):

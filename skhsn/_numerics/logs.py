@@ -1,0 +1,11 @@
+"""Sums of numbers that are held as logarithms."""
+
+import numpy as np
+
+
+def log_sum_exp(values: np.ndarray, axis: int, keepdims: bool = False) -> np.ndarray:
+    """SciPy's takes 100 microseconds to start, which is a good part of a training step."""
+    peak = np.maximum(values.max(axis=axis, keepdims=True), -1e300)
+    total = np.exp(values - peak).sum(axis=axis, keepdims=True)
+    total = peak + np.log(np.maximum(total, 1e-300))
+    return total if keepdims else total.squeeze(axis)
