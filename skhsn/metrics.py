@@ -1,5 +1,8 @@
 """Scores for density models."""
 
+from __future__ import annotations
+
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, gen_batches, get_tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
 from skhsn._checks import check_number, check_weight
-from skhsn.estimators.coding import to_spins
 from skhsn.estimators.rows import distinct_rows, merge_rows
 
 __all__ = ["abc_log_likelihood", "log_likelihood_scorer"]
@@ -72,6 +75,10 @@ def log_likelihood_scorer(
     In a pipeline it is the likelihood of the rows that reach the last step. Do not use it to
     choose between preprocessing steps that change those rows' columns or units.
 
+    Searches and cross-validation pass it their `sample_weight`, with or without metadata routing.
+    Under routing, ``log_likelihood_scorer.set_score_request(sample_weight=...)`` returns a new
+    scorer that declines the weights (False) or takes them under another name (a string).
+
     Parameters
     ----------
     estimator : fitted estimator
@@ -99,7 +106,7 @@ def log_likelihood_scorer(
     >>> cross_val_score(QBMp(random_state=0), X, scoring=log_likelihood_scorer, cv=2).shape
     (2,)
     """
-    model, X = _final_step(estimator, X)
+    model, X = final_step(estimator, X)
     if not hasattr(model, "log_likelihood"):
         raise TypeError(f"{type(model).__name__} has no log_likelihood method to score with.")
     if not get_tags(model).target_tags.required:
@@ -111,20 +118,46 @@ def log_likelihood_scorer(
     return float(np.average(scores, weights=check_weight(sample_weight, len(scores))))
 
 
-def _final_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+def _weight_request(alias: bool | str | None) -> MetadataRequest:
+    request = MetadataRequest(owner="log_likelihood_scorer")
+    request.score.add_request(param="sample_weight", alias=alias)
+    return request
+
+
+def _accepts_weights() -> bool:
+    return True
+
+
+def _with_request(*, sample_weight: bool | str | None) -> Any:
+    """A new scorer, as the shared one must stay the same for its other users."""
+    return _declare_weights(partial(log_likelihood_scorer), sample_weight)
+
+
+def _declare_weights(scorer: Any, alias: bool | str | None) -> Any:
+    """Give a function the methods by which scikit-learn asks a scorer about weights."""
+    scorer.get_metadata_routing = partial(_weight_request, alias)
+    scorer.set_score_request = _with_request
+    scorer._accept_sample_weight = _accepts_weights  # asked of each scorer in a dict
+    return scorer
+
+
+_declare_weights(log_likelihood_scorer, True)
+
+
+def final_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     """The model inside any wrappers, and the rows as they reach it."""
     if isinstance(estimator, FrozenEstimator):
-        return _final_step(estimator.estimator, X)
+        return final_step(estimator.estimator, X)
     if isinstance(estimator, Pipeline):
         for _, step in estimator.steps[:-1]:
             if step not in (None, "passthrough"):
                 X = step.transform(X)
-        return _final_step(estimator.steps[-1][1], X)
+        return final_step(estimator.steps[-1][1], X)
     if hasattr(estimator, "refit"):  # a search; scikit-learn has no public base class for them
         check_is_fitted(
             estimator, "best_estimator_", msg="Fit this %(name)s with refit=True first."
         )
-        return _final_step(estimator.best_estimator_, X)
+        return final_step(estimator.best_estimator_, X)
     return estimator, X
 
 
@@ -145,4 +178,5 @@ def _code_together(X: Any, samples: Any) -> list[np.ndarray]:
             f"Column {not_binary[0]} has more than two values across X and samples. "
             "Both must be binary, in the same coding."
         )
-    return np.split(to_spins(both, low), [len(X)])
+    spins = (both > low).astype(np.int8) - (both == low)  # 0 for NaN
+    return np.split(np.ascontiguousarray(spins), [len(X)])

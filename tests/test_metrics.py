@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy.stats import norm
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -25,7 +26,7 @@ class Normal(BaseEstimator):
     def __init__(self, scale=1.0):
         self.scale = scale
 
-    def fit(self, X, y=None):
+    def fit(self, X, y=None, sample_weight=None):
         self.mean_ = X.mean(axis=0)
         return self
 
@@ -97,6 +98,40 @@ def test_scorer_weights_act_as_repeats():
     for bad in (-counts, 0 * counts, counts[1:]):
         with pytest.raises(ValueError, match="sample_weight"):
             log_likelihood_scorer(model, X, sample_weight=bad)
+
+
+WEIGHT = np.arange(60.0) % 7
+SPLIT = [(np.arange(30), np.arange(30, 60))]
+HELD_OUT = Normal().fit(X[:30]).log_likelihood(X[30:])
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_a_search_passes_its_weights_to_the_scorer(routing, in_dict):
+    scoring = {"score": log_likelihood_scorer} if in_dict else log_likelihood_scorer
+    with config_context(enable_metadata_routing=routing):
+        model = Normal().set_fit_request(sample_weight=True) if routing else Normal()
+        search = GridSearchCV(model, {"scale": [1]}, scoring=scoring, cv=SPLIT, refit="score")
+        search.fit(X, sample_weight=WEIGHT)
+    assert search.best_score_ == pytest.approx(np.average(HELD_OUT, weights=WEIGHT[30:]))
+
+
+def test_routed_weights_can_be_declined_or_renamed():
+    with config_context(enable_metadata_routing=True):
+        scoring = {
+            "default": log_likelihood_scorer,
+            "declined": log_likelihood_scorer.set_score_request(sample_weight=False),
+            "renamed": log_likelihood_scorer.set_score_request(sample_weight="other"),
+        }
+        scores = cross_validate(
+            Normal().set_fit_request(sample_weight=False),
+            X,
+            scoring=pickle.loads(pickle.dumps(scoring)),
+            cv=SPLIT,
+            params={"sample_weight": WEIGHT, "other": WEIGHT**2},
+        )
+    for name, power in (("default", 1), ("declined", 0), ("renamed", 2)):
+        assert_allclose(scores[f"test_{name}"], np.average(HELD_OUT, weights=WEIGHT[30:] ** power))
 
 
 def test_scorer_refuses_what_it_cannot_score():

@@ -10,12 +10,12 @@ from skhsn._checks import check_count
 from skhsn.estimators.base import Network
 from skhsn.estimators.conditional import ConditionalHSN
 from skhsn.layers import Layer
-from skhsn.metrics import _final_step
+from skhsn.metrics import final_step
 
 
 def fitted_model(estimator: Any, X: Any) -> tuple[Any, Any]:
     """The fitted model inside any wrappers, and the rows as they reach it."""
-    model, X = _final_step(estimator, X)
+    model, X = final_step(estimator, X)
     return check_model(model), X
 
 
