@@ -1,5 +1,7 @@
 """Synthetic data whose true distribution is known."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from skhsn._checks import Seed, check_count, check_number, check_option, make_rng

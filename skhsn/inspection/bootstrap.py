@@ -1,5 +1,7 @@
 """How much the transverse fields would differ on another sample of rows."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

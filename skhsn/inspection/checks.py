@@ -1,5 +1,7 @@
 """Checks on a model as a whole: the accuracy of its likelihood, and the look of its samples."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The learned transverse fields and couplings, and the error of slicing imaginary time."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Pictures of how a model fits: its latent space, its training and its samples."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Pictures of a layer's transverse fields and couplings."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, Self
 
