@@ -63,8 +63,8 @@ def mean_fields(sites: np.ndarray, links: Links, centre: np.ndarray, out: np.nda
             clamp = site(sites, block, qubit)[2]
             store(out, origin + qubit, where(clamp == 0.0, centre[qubit], clamp))
         for qubit in range(n_qubits):
-            pull = neighbour_sum(links, block, qubit, out, origin)
-            store(out, n_blocks * n_qubits + origin + qubit, pull)
+            centre_field = neighbour_sum(links, block, qubit, out, origin)
+            store(out, n_blocks * n_qubits + origin + qubit, centre_field)
 
 
 @kernel

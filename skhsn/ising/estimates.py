@@ -7,17 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skhsn._numerics.lanes import LANES
 from skhsn.ising.ball import log_ball_ratio
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.chains import Chains, schedule
-from skhsn.ising.ctqmc.chains import ContinuousChains
-from skhsn.ising.trotter.chains import TrotterChains
+from skhsn.ising.pieces import make_chains, piece_size
 
-_PIECE_BYTES = 1 << 21
 _SWEEPS_PER_MEAN = 8
 
-Work = Callable[[Chains, IsingBatch, np.ndarray, np.ndarray], np.ndarray]
+Work = Callable[[Chains, np.ndarray], np.ndarray]
 
 
 def log_trace(
@@ -31,12 +28,11 @@ def log_trace(
     """The log of an unbiased estimate of each clamped trace; or, if `rough`, a mean-field
     value wherever the clamp is complete."""
 
-    def work(chains: Chains, part: IsingBatch, local: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        steps = _forward_steps(part, clamp[rows[0]], n_steps)
+    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
+        steps = _forward_steps(ising, clamp[rows[0]], n_steps)
         if steps == 0 or (rough and clamp[rows[0]].all()):
             return chains.log_base_trace()
-        chains.restart()
-        return chains.log_base_trace() + chains.anneal(schedule(steps))
+        return chains.log_trace(steps)
 
     return _in_pieces(ising, machine, clamp, seeds, work)
 
@@ -56,14 +52,11 @@ def log_prob(
     With a `radius`, that many of the clamped qubits may disagree.
     """
 
-    def work(chains: Chains, part: IsingBatch, local: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        total = chains.log_base_trace()
-        chains.restart()
-        if steps := _forward_steps(part, clamp[rows[0]], n_steps):
-            total += chains.anneal(schedule(steps))
+    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
+        total = chains.log_trace(_forward_steps(ising, clamp[rows[0]], n_steps))
         if radius:
             total += log_ball_ratio(
-                part, local, clamp[rows], chains.overlaps(), seeds[rows], radius
+                chains.ising, chains.machine, clamp[rows], chains.overlaps(), seeds[rows], radius
             )
         chains.set_clamp(None)
         return total + chains.anneal(schedule(n_steps), reverse=True) - chains.log_base_trace()
@@ -76,7 +69,7 @@ def draw(
 ) -> np.ndarray:
     """Slice 0 at the end of a forward anneal: int8 spins."""
 
-    def work(chains: Chains, *_: object) -> np.ndarray:
+    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
         chains.restart()
         chains.anneal(schedule(n_steps))
         return chains.spins()
@@ -89,10 +82,10 @@ def mean_spins(
 ) -> np.ndarray:
     """Slice 0 averaged over a few sweeps after a forward anneal."""
 
-    def work(chains: Chains, part: IsingBatch, local: np.ndarray, _: np.ndarray) -> np.ndarray:
+    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
         chains.restart()
         chains.anneal(schedule(n_steps))
-        total = np.zeros((len(local), part.n_qubits), np.int8)
+        total = np.zeros((len(rows), ising.n_qubits), np.int8)
         for _sweep in range(_SWEEPS_PER_MEAN):
             chains.settle(1)
             total += chains.spins()
@@ -116,21 +109,17 @@ def _in_pieces(
     work: Work,
     extra_bytes: int = 0,
 ) -> np.ndarray:
-    """Run `work` on cache-sized groups of chains, whose clamps are all complete or all partial."""
-    kind: type[Chains] = TrotterChains if ising.n_slices else ContinuousChains
-    size = LANES * max(1, _PIECE_BYTES // (kind.bytes_per_chain(ising) + extra_bytes) // LANES)
-    complete = clamp.all(axis=1)
+    """Run `work` on pieces whose clamps are all complete or all partial."""
+    size, complete = piece_size(ising, extra_bytes), clamp.all(axis=1)
     groups = np.flatnonzero(complete), np.flatnonzero(~complete)
-    results = []
-    for group in groups:
-        for start in range(0, len(group), size):
-            rows = group[start : start + size]
-            used, local = np.unique(machine[rows], return_inverse=True)
-            part = ising.take(used)
-            chains = kind(part, local, seeds[rows])
-            chains.set_clamp(clamp[rows])
-            results.append(work(chains, part, local, rows))
-    grouped = np.concatenate(results)
+    pieces = [rows for group in groups for rows in np.split(group, range(size, len(group), size))]
+    grouped = np.concatenate(
+        [
+            work(make_chains(ising, machine[rows], clamp[rows], seeds[rows])[0], rows)
+            for rows in pieces
+            if len(rows)
+        ]
+    )
     ordered = np.empty_like(grouped)
     ordered[np.concatenate(groups)] = grouped
     return ordered

@@ -6,33 +6,36 @@ Resampling by importance weight moves chains between modes that no sweep connect
 
 import numpy as np
 
-from skhsn.ising.chains import Chains
+from skhsn._numerics.resampling import systematic
+from skhsn.ising.chains import Chains, schedule
 
 _MIN_EFFECTIVE_SHARE = 0.7
-_MIN_HOT_STAGES = 48  # gamma changes only between stages
+_MIN_TEMPERED_STAGES = 48  # gamma changes only between stages
 
 
 def anneal_populations(
     chains: Chains,
     sizes: np.ndarray,
-    strengths: np.ndarray,
+    n_steps: int,
     rng: np.random.Generator,
-    hot: bool = False,
+    tempered: bool = False,
 ) -> np.ndarray:
-    """Anneal restarted chains, which end equally weighted. `hot` says which route they are on.
+    """Restart and anneal the chains, which end equally weighted.
 
     Consecutive runs of `sizes` chains share a machine and a clamp, and form a population. Returns
-    for each the log of an unbiased estimate of its final trace over its trace at strength 0.
+    for each the log of an unbiased estimate of its trace.
     """
     starts = np.cumsum(sizes) - sizes
-    log_ratio, log_weight = np.zeros(len(sizes)), np.zeros(sizes.sum())
-    longest = max(2, len(strengths) // _MIN_HOT_STAGES) if hot else len(strengths)
+    (chains.restart_tempered if tempered else chains.restart)()
+    log_trace, log_weight = chains.log_base_trace()[starts], np.zeros(sizes.sum())
+    strengths = schedule(n_steps)
+    longest = max(2, len(strengths) // _MIN_TEMPERED_STAGES) if tempered else len(strengths)
     done, stride = 0, min(longest, max(2, len(strengths) // 8))
     while done < len(strengths):
         reached = strengths[done - 1] if done else 0
         stage = strengths[done : done + stride]
-        if hot:
-            log_weight += chains.tighten(float(stage[-1]))
+        if tempered:
+            log_weight += chains.lower_gamma(float(stage[-1]))
         log_weight += chains.anneal(stage, start=reached)
         done += stride
         peak = np.maximum.reduceat(log_weight, starts)
@@ -44,20 +47,12 @@ def anneal_populations(
         due = uneven | (done >= len(strengths))
         if due.any():
             resampled = due.repeat(sizes)
-            copies = _systematic_copies(np.where(resampled, weight, 1), sizes, rng)
+            # Each population's weights sum to its size, so one pass keeps every size.
+            offset = rng.uniform(1e-6, 1 - 1e-6)  # clear of rounding
+            drawn = systematic(np.where(resampled, weight, 1), len(weight), offset)
+            copies = np.bincount(drawn, minlength=len(weight))
             parents = np.arange(len(copies)).repeat(np.maximum(copies - 1, 0))
             chains.resample(np.flatnonzero(copies == 0), parents)
-            log_ratio[due] += (peak + np.log(mean))[due]
+            log_trace[due] += (peak + np.log(mean))[due]
             log_weight[resampled] = 0
-    return log_ratio
-
-
-def _systematic_copies(
-    weight: np.ndarray, sizes: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Whole numbers whose means are `weight`, and which sum to each population's size."""
-    ends = np.cumsum(sizes)
-    marks = np.floor(np.cumsum(weight) + rng.random(len(sizes)).repeat(sizes)).astype(np.int64)
-    marks = marks.clip((ends - sizes).repeat(sizes), ends.repeat(sizes))  # against rounding
-    marks[ends - 1] = ends
-    return np.diff(marks, prepend=0)
+    return log_trace

@@ -95,7 +95,7 @@ class Sampler(Stored):
             ``z`` and ``x`` of shape (..., n), and ``zz`` of shape (..., n, n), which is symmetric
             with a zero diagonal like W. All are averages over imaginary time.
         """
-        shape, batch, problems = self._flatten(ising, clamp)
+        shape, batch, problems = self.flatten(ising, clamp)
         with self.open(make_rng(random_state), training=False) as context:
             context.prepare(batch.graph, batch.n_slices)
             z, zz, x = context.moments(batch, problems)
@@ -128,16 +128,19 @@ class Sampler(Stored):
             Spins, +1 or -1.
         """
         n_samples = check_count(n_samples, "n_samples")
-        shape, batch, problems = self._flatten(ising, clamp)
+        shape, batch, problems = self.flatten(ising, clamp)
         with self.open(make_rng(random_state), training=False) as context:
             context.prepare(batch.graph, batch.n_slices)
             spins = context.sample(batch, problems, n_samples)
         return spins.reshape(*shape, n_samples, ising.n_qubits)
 
-    def _flatten(
+    def flatten(
         self, ising: TransverseIsing, clamp: ArrayLike | None
     ) -> tuple[tuple[int, ...], IsingBatch, Problems]:
-        """One machine per problem, so that sums per machine are the problems' own moments."""
+        """Check a call's arguments, and return (leading shape, batch, problems) for a `Context`.
+
+        Each problem has a machine to itself, so that sums per machine are its own moments.
+        """
         if not isinstance(ising, TransverseIsing):
             raise TypeError(f"ising must be a TransverseIsing, got {type(ising).__name__}.")
         if self.model_slices(ising.n_slices) != ising.n_slices and ising.n_slices != 1:

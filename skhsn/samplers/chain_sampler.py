@@ -10,6 +10,7 @@ from joblib import effective_n_jobs
 from skhsn._checks import Seed, check_count, make_rng
 from skhsn.ising import IsingBatch, Moments, Problems, TransverseIsing
 from skhsn.ising.chains import Chains, schedule
+from skhsn.ising.pieces import bytes_per_chain, make_chains, piece_size
 from skhsn.ising.population import anneal_populations
 from skhsn.samplers.base import Context, Sampler
 from skhsn.samplers.workload import (
@@ -22,8 +23,6 @@ from skhsn.samplers.workload import (
     workload_in_training,
 )
 
-_PIECE_BYTES = 1 << 20  # about a core's own cache
-_PIECE_CHAINS = 64
 # Resampling fewer chains, or after fewer steps, adds more noise than it removes bias.
 _MIN_POPULATION = 16
 _MIN_POPULATION_STEPS = 8
@@ -41,9 +40,6 @@ class ChainSampler(Sampler):
         self.n_reads = n_reads
         self.n_sweeps = n_sweeps
         self.n_jobs = n_jobs
-
-    def _chains(self, ising: IsingBatch) -> type[Chains]:
-        raise NotImplementedError
 
     def open(self, rng: np.random.Generator, *, training: bool) -> "ChainContext":
         for name in ("n_reads", "n_sweeps"):
@@ -69,7 +65,7 @@ class ChainSampler(Sampler):
         ndarray
             The batch's shape.
         """
-        shape, batch, problems = self._flatten(ising, None)
+        shape, batch, problems = self.flatten(ising, None)
         with self.open(make_rng(random_state), training=False) as context:
             return context.log_traces(batch, problems).reshape(shape)
 
@@ -78,18 +74,16 @@ class _Piece(NamedTuple):
     """Chains that are run together. Those of one problem form a population."""
 
     chains: Chains
-    ising: IsingBatch  # the batch's `machines`
-    machines: slice
+    machines: np.ndarray  # those of the batch that the chains run
     problem: np.ndarray  # per chain, in order
     weight: np.ndarray  # each chain's share of its problem's weight
     seed: int
 
-    def anneal(self, n_steps: int, hot: bool = False) -> np.ndarray:
-        """Restart and anneal the populations, and return the log of each one's gain in trace."""
+    def anneal(self, n_steps: int, tempered: bool = False) -> np.ndarray:
+        """Restart and anneal the populations, and return the log of each one's trace."""
         sizes = np.bincount(self.problem - self.problem[0])
         rng = np.random.default_rng(self.seed)
-        (self.chains.restart_hot if hot else self.chains.restart)()
-        return anneal_populations(self.chains, sizes, schedule(n_steps), rng, hot)
+        return anneal_populations(self.chains, sizes, n_steps, rng, tempered)
 
     def equilibrate(self, n_sweeps: int, has_wells: bool = False) -> None:
         """Raise the couplings over half of the sweeps, and rest for the others."""
@@ -97,7 +91,7 @@ class _Piece(NamedTuple):
         has_populations = len(self.problem) >= _MIN_POPULATION * n_problems
         if has_populations and has_wells:
             n_steps = n_sweeps * 7 // 8  # resting does not move chains between wells
-            self.anneal(n_steps, hot=True)
+            self.anneal(n_steps, tempered=True)
         elif has_populations and n_steps >= _MIN_POPULATION_STEPS:
             self.anneal(n_steps)
         else:
@@ -184,8 +178,7 @@ class ChainContext(Context):
         workload = self._workload(ising)
 
         def estimate(piece: _Piece) -> tuple[np.ndarray, np.ndarray]:
-            log_ratio = piece.anneal(workload.n_sweeps)[piece.problem - piece.problem[0]]
-            return piece.problem, piece.chains.log_base_trace() + log_ratio
+            return piece.problem, piece.anneal(workload.n_sweeps)[piece.problem - piece.problem[0]]
 
         counts = workload.counts(problems.weight)
         total = np.full(len(counts), -np.inf)
@@ -204,8 +197,8 @@ class ChainContext(Context):
         workload: Workload,
         measure: Callable[[_Piece, Moments], None],
     ) -> Moments:
-        def tally(piece: _Piece) -> tuple[slice, Moments]:
-            part = piece.ising.zero_moments()
+        def tally(piece: _Piece) -> tuple[np.ndarray, Moments]:
+            part = piece.chains.ising.zero_moments()
             measure(piece, part)
             return piece.machines, part
 
@@ -224,9 +217,8 @@ class ChainContext(Context):
         work: Callable[[_Piece], Any],
     ) -> Iterator[Any]:
         """Apply `work` to every problem's chains, in pieces that do not depend on n_jobs."""
-        kind = self.sampler._chains(ising)
         counts = workload.counts(problems.weight)
-        size = _piece_size(kind.bytes_per_chain(ising), workload)
+        size = _piece_size(ising, workload)
         ends = np.cumsum(counts)
         seeds = self.rng.integers(2**64, size=ends[-1], dtype=np.uint64)
         shares = problems._replace(weight=problems.weight / counts)
@@ -235,22 +227,18 @@ class ChainContext(Context):
             own_seeds = seeds[start : start + size]
             problem = ends.searchsorted(start + np.arange(len(own_seeds)), "right")
             reads = shares.take(problem)
-            first = reads.machine[0]
-            machines = slice(first, reads.machine[-1] + 1)
-            part = ising.take(machines)
-            chains = kind(part, reads.machine - first, own_seeds)
-            chains.set_clamp(reads.clamp)
-            return work(_Piece(chains, part, machines, problem, reads.weight, int(own_seeds[0])))
+            chains, machines = make_chains(ising, reads.machine, reads.clamp, own_seeds)
+            return work(_Piece(chains, machines, problem, reads.weight, int(own_seeds[0])))
 
         starts = range(0, len(seeds), size)
         return (self.pool.map if self.pool and len(starts) > 1 else map)(run_piece, starts)
 
 
-def _piece_size(bytes_per_chain: int, workload: Workload) -> int:
-    size = max(_PIECE_CHAINS, _PIECE_BYTES // bytes_per_chain // 16 * 16)
+def _piece_size(ising: IsingBatch, workload: Workload) -> int:
+    size = piece_size(ising)
     if not (workload.has_wells and workload.n_reads):
         return size
-    size = max(size, min(_WELL_POPULATION, _MAX_PIECE_BYTES // bytes_per_chain))
+    size = max(size, min(_WELL_POPULATION, _MAX_PIECE_BYTES // bytes_per_chain(ising)))
     if size >= workload.n_reads:
         return size - size % workload.n_reads
     n_parts = -(-workload.n_reads // size)

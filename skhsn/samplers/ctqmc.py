@@ -1,10 +1,6 @@
 """The public face of the continuous-time chains."""
 
 from skhsn._storage import stored
-from skhsn.ising import IsingBatch
-from skhsn.ising.chains import Chains
-from skhsn.ising.ctqmc.chains import ContinuousChains
-from skhsn.ising.trotter.chains import TrotterChains
 from skhsn.samplers.chain_sampler import ChainSampler
 
 
@@ -44,6 +40,3 @@ class CTQMCSampler(ChainSampler):
 
     def model_slices(self, n_slices: int | None) -> None:
         return None
-
-    def _chains(self, ising: IsingBatch) -> type[Chains]:
-        return ContinuousChains if ising.n_slices is None else TrotterChains

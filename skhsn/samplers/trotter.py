@@ -1,9 +1,6 @@
 """The public face of the Trotter chains."""
 
 from skhsn._storage import stored
-from skhsn.ising import IsingBatch
-from skhsn.ising.chains import Chains
-from skhsn.ising.trotter.chains import TrotterChains
 from skhsn.samplers.chain_sampler import ChainSampler
 
 
@@ -41,6 +38,3 @@ class TrotterSampler(ChainSampler):
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-
-    def _chains(self, ising: IsingBatch) -> type[Chains]:
-        return TrotterChains

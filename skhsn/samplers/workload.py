@@ -24,7 +24,7 @@ _MAX_SWEEPS = 512
 class Workload(NamedTuple):
     n_reads: int | None  # per problem; None shares a training step's chains among them
     n_sweeps: int
-    has_wells: bool = False  # whether populations take the hot route
+    has_wells: bool = False  # whether populations are tempered
     n_shared: int = CHAINS_PER_STEP
 
     def counts(self, weight: np.ndarray) -> np.ndarray:

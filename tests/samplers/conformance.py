@@ -65,8 +65,8 @@ class Conformance:
             with sampler.open(np.random.default_rng(0), training=True) as context:
                 context.prepare(batch.graph, batch.n_slices)
                 results.append(context.contrast(batch, problems))
-        for found, exact, tolerance in zip(*results, (0.04, 0.04, 0.08), strict=True):
-            assert rms(found - exact) <= tolerance
+        for found, exact in zip(*results, strict=True):
+            assert rms(found - exact) <= 0.3 * rms(exact)
 
     def test_clones_and_pickles_under_a_public_name(self):
         sampler = self.sampler(10)

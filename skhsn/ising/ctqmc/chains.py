@@ -7,15 +7,15 @@ import numpy as np
 from skhsn._numerics.lanes import empty_lanes, from_lanes, zero_lanes
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.blocks import Tally
+from skhsn.ising.chains import NO_LANES, NO_TALLY, Chains
 from skhsn.ising.ctqmc import kernels
 from skhsn.ising.ctqmc.lines import AVERAGE, FIRST_KINK, SPIN
-from skhsn.ising.lane_chains import NO_LANES, NO_TALLY, LaneChains
 
 MAX_GAMMA = 1000
 
 
-class ContinuousChains(LaneChains):
-    """`skhsn.ising.chains.Chains` in continuous time. Their room for kinks grows on demand."""
+class ContinuousChains(Chains):
+    """Chains in continuous time. Their room for kinks grows on demand."""
 
     def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
         self.capacity = _usual_capacity(ising)
@@ -29,8 +29,8 @@ class ContinuousChains(LaneChains):
     def log_base_trace(self) -> np.ndarray:
         self._update_means()
         b, gamma, clamp = self.sites.astype(np.float64)
-        centre, pull = self.means.astype(np.float64)
-        lines = _log_line_trace(b + pull, gamma, clamp) - 0.5 * centre * pull
+        centre, centre_field = self.means.astype(np.float64)
+        lines = _log_line_trace(b + centre_field, gamma, clamp) - 0.5 * centre * centre_field
         return self._per_chain(lines.sum(axis=1))
 
     def restart(self) -> None:
@@ -57,9 +57,6 @@ class ContinuousChains(LaneChains):
     @staticmethod
     def _rows_per_line(ising: IsingBatch) -> int:
         return FIRST_KINK + _usual_capacity(ising)
-
-    def _kink_weight(self, gamma: np.ndarray) -> np.ndarray:
-        return gamma
 
     def _count_kinks(self) -> np.ndarray:
         return (self._padded_kinks() < 1.0).sum(axis=1)

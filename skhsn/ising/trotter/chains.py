@@ -7,14 +7,14 @@ import numpy as np
 from skhsn._numerics.lanes import LANES, empty_lanes, from_lanes, zero_lanes
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.blocks import Tally
-from skhsn.ising.lane_chains import NO_LANES, NO_TALLY, LaneChains
+from skhsn.ising.chains import NO_LANES, NO_TALLY, Chains
 from skhsn.ising.trotter import kernels
 from skhsn.ising.trotter.fields import SLICES_AT_ONCE, TILE
 from skhsn.ising.trotter.lines import TAIL_ROWS
 
 
-class TrotterChains(LaneChains):
-    """`skhsn.ising.chains.Chains` on T slices."""
+class TrotterChains(Chains):
+    """Chains on T slices."""
 
     @property
     def n_slices(self) -> int:
@@ -52,9 +52,6 @@ class TrotterChains(LaneChains):
     def _rows_per_line(ising: IsingBatch) -> int:
         assert ising.n_slices is not None
         return ising.n_slices
-
-    def _kink_weight(self, gamma: np.ndarray) -> np.ndarray:
-        return np.tanh(gamma / self.n_slices)
 
     def _count_kinks(self) -> np.ndarray:
         agreement = np.einsum("bqkl,bqkl->bql", self.paths[:, :, 1:], self.paths[:, :, :-1])

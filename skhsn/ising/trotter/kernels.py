@@ -54,9 +54,9 @@ def log_base_traces(sites: np.ndarray, means: np.ndarray, n_slices: int, out: np
         for qubit in range(n_qubits):
             b, kink, clamp = site(sites, block, qubit)
             row = block * n_qubits + qubit
-            centre, pull = load(means, row), mean_field(means, block, qubit)
-            line = log_line_trace((b + pull) / n_slices, n_slices, kink, clamp)
-            store(term, 0, line - 0.5 * centre * pull)
+            centre, centre_field = load(means, row), mean_field(means, block, qubit)
+            line = log_line_trace((b + centre_field) / n_slices, n_slices, kink, clamp)
+            store(term, 0, line - 0.5 * centre * centre_field)
             for lane in range(LANES):
                 out[block, lane] += term[lane]
 
@@ -72,19 +72,19 @@ def _flip_all(
 ) -> Vector:
     """Heat-bath flip of every spin of the unclamped chains, which frees a ferromagnet."""
     _, n_qubits, n_slices, _ = paths.shape
-    aligned = pulled = n_clamped = zeros()
+    aligned = centre_energy = n_clamped = zeros()
     for qubit in range(n_qubits):
         b, _, clamp = site(sites, block, qubit)
         line = _line_sum(paths, block, qubit)
         aligned += b * line
-        pulled += mean_field(means, block, qubit) * line
+        centre_energy += mean_field(means, block, qubit) * line
         n_clamped += clamp * clamp
-    odds_against = exp((2.0 / n_slices) * (aligned + (1.0 - strength) * pulled))
+    odds_against = exp((2.0 / n_slices) * (aligned + (1.0 - strength) * centre_energy))
     flips = (uniform(state, block) * (1.0 + odds_against) < 1.0) & (n_clamped == 0.0)
     sign = where(flips, -1.0, 1.0)
     for row in range(block * n_qubits * n_slices, (block + 1) * n_qubits * n_slices):
         store(paths, row, sign * load(paths, row))
-    return (1.0 - sign) * pulled / n_slices
+    return (1.0 - sign) * centre_energy / n_slices
 
 
 @inline
@@ -109,10 +109,10 @@ def _sweep(
     for step in range(n_qubits):
         qubit = n_qubits - 1 - step if backward else step
         b, kink, clamp = site(sites, block, qubit)
-        pull = mean_field(means, block, qubit)
+        centre_field = mean_field(means, block, qubit)
         if strength > 0:
             neighbour_sums(links, block, qubit, backward, paths, sums)
-        offset, gain = (b + (1.0 - strength) * pull) * to_bits, strength * to_bits
+        offset, gain = (b + (1.0 - strength) * centre_field) * to_bits, strength * to_bits
         is_up, generator = start_line(offset, gain, sums, n_slices, kink, generator, tails)
         starts_up = is_up = where(clamp == 0.0, is_up, clamp > 0.0)
         row = (block * n_qubits + qubit) * n_slices
@@ -121,7 +121,7 @@ def _sweep(
             if k > 0:
                 is_up = next_is_up(tails, k, kink, starts_up, is_up)
             spin = where(is_up, 1.0, -1.0)
-            own_change += (spin - load(paths, row + k)) * (load(sums, k) - pull)
+            own_change += (spin - load(paths, row + k)) * (load(sums, k) - centre_field)
             store(paths, row + k, spin)
         change += own_change
     store_generator(state, block, generator)
@@ -137,11 +137,11 @@ def _energy(
     total = zeros()
     for qubit in range(n_qubits):
         row = block * n_qubits + qubit
-        centre, pull = load(means, row), mean_field(means, block, qubit)
+        centre, centre_field = load(means, row), mean_field(means, block, qubit)
         neighbour_sums(links, block, qubit, False, paths, sums)
-        own = n_slices * centre * pull
+        own = n_slices * centre * centre_field
         for k in range(n_slices):
-            own += load(paths, row * n_slices + k) * (load(sums, k) - 2.0 * pull)
+            own += load(paths, row * n_slices + k) * (load(sums, k) - 2.0 * centre_field)
         total += own
     return total * (0.5 / n_slices)
 

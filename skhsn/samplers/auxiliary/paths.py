@@ -15,9 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
-
-# A smaller t counts as 0, so that float32 can hold it. Energies take the logarithm of this floor.
-MIN_KINK_WEIGHT = 1e-30
+from skhsn.ising.kinks import MIN_KINK_WEIGHT, kink_weight, transverse_moment
 
 
 class Counts(NamedTuple):
@@ -52,12 +50,11 @@ class Clamped(NamedTuple):
         graph, n_slices, clamp = ising.graph, ising.n_slices, problems.clamp
         assert n_slices is not None
         couplings = ising.couplings[ising.coupling_rows(problems.machine)]
-        t = np.tanh(ising.gamma[problems.machine] / n_slices)
         return cls(
             graph,
             n_slices,
             clamp,
-            np.where(t < MIN_KINK_WEIGHT, 0, t),
+            kink_weight(ising.gamma[problems.machine], n_slices),
             ising.b[problems.machine] * clamp * (-2 / n_slices),
             couplings * (clamp[:, graph.first] * clamp[:, graph.second]) * (4 / n_slices),
         )
@@ -75,13 +72,12 @@ class Clamped(NamedTuple):
 
     def moments(self, counts: Counts) -> Moments:
         """Each problem's moments, from its mean counts."""
-        clamp, t, n_slices = self.clamp, self.kink_weight, self.n_slices
+        clamp, n_slices = self.clamp, self.n_slices
         pairs = clamp[:, self.graph.first] * clamp[:, self.graph.second]
-        per_kink = 1 / np.where(t > 0, t, np.inf) - t
         return Moments(
             clamp * (1 - 2 * counts.flipped / n_slices),
             pairs * (1 - 2 * counts.split / n_slices),
-            t + counts.kinks * per_kink / n_slices,
+            transverse_moment(counts.kinks, self.kink_weight, n_slices),
         )
 
 

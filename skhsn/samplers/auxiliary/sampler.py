@@ -139,7 +139,7 @@ class AuxSampler(HoldsAnnealer):
             - ``min_effective_sample_size``: that of the worst problem.
             - ``retry_rate``: the share of problems whose weights were too degenerate to use.
         """
-        _, batch, problems = self._flatten(ising, clamp)
+        _, batch, problems = self.flatten(ising, clamp)
         with self.open(make_rng(random_state), training=False) as context:
             context.survey(batch, problems)
             return context.diagnostics()

@@ -1,0 +1,25 @@
+"""Kinks, the flips of a world-line along imaginary time, and the transverse moment they measure."""
+
+import numpy as np
+
+# A lighter kink counts as impossible, so that float32 can hold the weight and its logarithm.
+MIN_KINK_WEIGHT = 1e-30
+
+
+def kink_weight(gamma: np.ndarray, n_slices: int | None) -> np.ndarray:
+    """The factor that each kink contributes to a path's weight."""
+    weight = gamma if n_slices is None else np.tanh(gamma / n_slices)
+    return np.where(weight > MIN_KINK_WEIGHT, weight, 0.0)
+
+
+def transverse_moment(
+    kinks: np.ndarray, weight: np.ndarray, n_slices: int | None, mass: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """x, from a line's mean number of kinks and their `kink_weight`.
+
+    If `kinks` is a weighted sum over paths whose weights add up to `mass`, so is the result.
+    """
+    x = kinks / np.where(weight > MIN_KINK_WEIGHT, weight, np.inf)
+    if n_slices is None:
+        return x
+    return (x - weight * kinks) / n_slices + weight * mass  # agreeing slices depend on gamma too
