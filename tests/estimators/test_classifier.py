@@ -81,7 +81,7 @@ def test_probabilities_match_the_formula(shrinkage):
     assert_allclose(model.predict_proba(X), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("train", [X[:, :2], X[:, :2].round(), X[:, :3].round(1)])
+@pytest.mark.parametrize("train", [X[:, :2], X[:, :3].round(1), X[:, 6:9]])
 def test_auto_width_minimises_the_leave_one_out_score(train):
     distances = squared_distances(train, train, y)
     np.fill_diagonal(distances, np.inf)
@@ -133,8 +133,7 @@ def test_the_embedding_gets_frames_with_text():
     frame = pd.DataFrame({"grape": np.array(["a", "b", "c"])[y], "alcohol": X[:, 0]})
     encoder = make_column_transformer((OneHotEncoder(), ["grape"]))
     assert Classifier(embedding=encoder).fit(frame, y).score(frame, y) == 1
-    with pytest.raises(ValueError, match="could not convert string"):
-        Classifier(embedding=encoder, kernel="joint").fit(frame, y)
+    assert Classifier(embedding=encoder, kernel="joint").fit(frame, y).score(frame, y) == 1
 
 
 @pytest.mark.parametrize("kernel", ["single", "joint"])
@@ -217,6 +216,11 @@ def test_distances_are_never_all_in_memory():
         ({"kernel": "rbf"}, {}, ValueError, "kernel"),
         ({"kernel": "joint"}, {}, ValueError, "needs an embedding"),
         ({"embedding": "pca"}, {}, TypeError, "embedding"),
+        ({"class_weight": "equal"}, {}, ValueError, "class_weight"),
+        ({"class_weight": {0: 0}}, {}, ValueError, "class_weight"),
+        ({"class_weight": {"0": 2}}, {}, ValueError, "label '0'"),
+        ({"column_types": {5: "ordinal"}}, {}, ValueError, "column_types"),
+        ({}, {"sample_weight": -np.ones(178)}, ValueError, "sample_weight"),
         ({}, {"y": np.zeros(178)}, ValueError, "at least 2 classes"),
         ({}, {"X": np.full((178, 2), np.inf)}, ValueError, "infinity"),
         ({}, {"X_val": X}, ValueError, "together"),
