@@ -27,6 +27,8 @@ _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 10, 0.8
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?"
 )
+# Such as 1,5 or 1 200 or $3 or 12%. Ranges such as 18-24 or 5+ are ordinary labels.
+_FORMATTED_NUMBER = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
 _SETTLE = "give it a category dtype or name it in column_types"
 
 
@@ -87,33 +89,29 @@ def learn_column(
         return _number_column(name, values, dtype, kind, as_bits)
 
     if kind is None and not dtype.is_category:
-        # A row that weighs less than 1 is still a row.
-        _refuse_ambiguous_text(name, labels, np.maximum(weight, 1)[~np.isnan(positions)].sum())
+        counts = np.ones(len(weight)) if (weight % 1).any() else weight
+        _refuse_ambiguous_text(name, labels, counts[~np.isnan(positions)].sum())
     return _label_column(name, labels, dtype, kind, as_bits)
 
 
-def complete_bits(columns: list[Column], is_inferred: Sequence[bool]) -> list[Column]:
+def complete_bits(columns: list[Column]) -> list[Column]:
     """In a table of bits, give both levels to each column that showed only one."""
-    shown = [_shown(column) for column in columns]
-    pairs = {levels for c, levels in zip(columns, shown, strict=True) if c.constant is None}
+    pairs = {column.levels or () for column in columns if column.constant is None}
     if not pairs:  # nothing varies, as in a single row
-        values = {level for levels in shown for level in levels}
-        pairs = {pair for pair in [(0, 1), (-1, 1)] if values <= set(pair)}
-        pairs = {max(pairs)} if pairs else pairs
+        values = {level for column in columns for level in column.levels or ()}
+        pairs = {(-1, 1) if -1 in values else (0, 1)}
+        if not values <= set(*pairs):
+            return columns
     if len(pairs) != 1 or len(pair := pairs.pop()) != 2:
         return columns
 
-    def as_bit(column: Column) -> Column:
+    def completed(column: Column) -> Column:
+        if column.levels not in (pair[:1], pair[1:]):
+            return column
         levels = pair if column.is_label else tuple(map(float, pair))
-        kind = "ordinal" if column.kind == "ordinal" else "categorical"
-        return replace(column, kind=kind, levels=levels, constant=None)
+        return replace(column, levels=levels, constant=None)
 
-    return [
-        as_bit(column)
-        if len(levels) == 1 and levels[0] in pair and (inferred or column.levels is not None)
-        else column
-        for column, levels, inferred in zip(columns, shown, is_inferred, strict=True)
-    ]
+    return [completed(column) for column in columns]
 
 
 def label_numbers(column: Column, values: np.ndarray, labels: Sequence[Label] | None) -> np.ndarray:
@@ -149,8 +147,8 @@ def _number_column(
         return Column(name, "continuous", dtype=dtype)
     known = values[~np.isnan(values)]
     if not len(known):
-        levels = () if kind == "categorical" else None
-        return Column(name, kind or "continuous", False, levels, dtype, np.nan)
+        kind = kind or "categorical"
+        return Column(name, kind, False, () if kind == "categorical" else None, dtype, np.nan)
     is_whole, is_large = known.dtype.kind != "f", is_huge(known)
     if is_whole and is_large and len(np.unique(known)) > len(np.unique(known.astype(float))):
         raise _precision_error(name)
@@ -158,7 +156,7 @@ def _number_column(
         known = np.rint(known)
     low, high = known.min(), known.max()
     if kind is None:
-        if dtype.numpy == "bool" or (low < high and ((known == low) | (known == high)).all()):
+        if ((known == low) | (known == high)).all():
             kind = "categorical"
         elif not is_large and (is_whole or (known == np.rint(known)).all()):
             kind = "integer"
@@ -201,6 +199,11 @@ def _refuse_ambiguous_text(name: str, labels: list[Label], n_rows: float) -> Non
         )
     if all(_DATE.fullmatch(label.strip()) for label in text):
         raise _date_error(name)
+    if all(_FORMATTED_NUMBER.fullmatch(label) for label in text):
+        raise ValueError(
+            f"Column {name!r} holds numbers written as text ({listing(text, 3)}). Convert them, as "
+            f"with the decimal and thousands options of read_csv. If these are levels, {_SETTLE}."
+        )
     if len(text) > max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * n_rows):
         raise ValueError(
             f"Column {name!r} looks like an identifier: nearly every row has its own text "
@@ -241,13 +244,6 @@ def _level_positions(column: Column, labels: list[Label]) -> list[float]:
         return np.inf
 
     return [position(label) for label in labels]
-
-
-def _shown(column: Column) -> tuple[Label, ...]:
-    """The few values that a column showed; none if they are many."""
-    if column.levels is not None:
-        return column.levels
-    return () if column.constant is None or column.is_empty else (column.constant,)
 
 
 def _meaning(label: Label) -> float | None:

@@ -114,6 +114,8 @@ def _pandas_series(pd: Any, values: np.ndarray, dtype: Dtype) -> Any:
 
 def _pandas_index(pd: Any, labels: list, native: str | None) -> Any:
     """Labels as what they were before they became plain data, unless a new one forbids it."""
+    if native in ("str", "string") and not all(isinstance(x, str | None) for x in labels):
+        return pd.Index(labels, dtype=object)
     try:
         if native is not None and native.startswith("interval"):
             ends = [label and tuple(map(float, label[1:-1].split(","))) for label in labels]
@@ -138,4 +140,7 @@ def _polars_series(pl: Any, values: np.ndarray, dtype: Dtype) -> Any:
     text = pl.Series([None if cell is None else str(cell) for cell in values], dtype=pl.String)
     if dtype.is_category:
         return text.cast(pl.Enum(list(map(str, labels))) if dtype.ordered else pl.Categorical)
-    return text.str.to_date() if dtype.polars == "Date" else text
+    for name, parse in {"Datetime": text.str.to_datetime, "Date": text.str.to_date}.items():
+        if (dtype.polars or "").startswith(name) and len(known):
+            return parse()
+    return text

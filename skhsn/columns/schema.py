@@ -51,7 +51,7 @@ class Schema:
                 names, table.weighted_columns(weight), kinds, strict=True
             )
         ]
-        columns = complete_bits(columns, [kind is None for kind in kinds])
+        columns = complete_bits(columns)
         if not any_number:
             _warn_of_unmodelled(columns)
         header = None
@@ -59,7 +59,8 @@ class Schema:
             header = tuple(names)
         elif table.header is not None and all(type(key) is int for key in table.header):
             header = tuple(table.header)
-        dtype = "float64" if table.labels else table.matrix.dtype.name
+        held = {column.dtype.numpy for column in columns}
+        dtype = "float64" if "object" in held else np.result_type(bool, *held).name
         return cls(tuple(columns), float(weight.sum()), header, table.library, dtype, any_number)
 
     @classmethod
