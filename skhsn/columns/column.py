@@ -1,6 +1,7 @@
 """A column's type and levels, and how they are inferred from its cells."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ _DATE = re.compile(
 )
 # Such as 1,5 or 1 200 or $3 or 12%. Ranges such as 18-24 or 5+ are ordinary labels.
 _FORMATTED_NUMBER = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
+_PLAIN_PUNCTUATION = str.maketrans("‐–—−‘’“”", "----''\"\"")
 _SETTLE = "give it a category dtype or name it in column_types"
 
 
@@ -213,8 +215,8 @@ def _refuse_ambiguous_text(name: str, labels: list[Label], n_rows: float) -> Non
     for label in text:
         if (other := spellings.setdefault(_folded(label), label)) != label:
             raise ValueError(
-                f"Column {name!r} holds {other!r} and {label!r}, which differ only in case or "
-                f"spaces. Spell them alike. If they are different levels, {_SETTLE}."
+                f"Column {name!r} holds {other!r} and {label!r}, which differ only in case, "
+                f"spaces or typography. Spell them alike. If they are two levels, {_SETTLE}."
             )
 
 
@@ -238,8 +240,8 @@ def _level_positions(column: Column, labels: list[Label]) -> list[float]:
             return list(by_value.values())[close.argmax()] if close.any() else np.inf
         if _folded(label) in spellings and len(spellings) == len(levels):
             raise ValueError(
-                f"Column {column.name!r} holds {label!r}, which differs only in case or spaces "
-                f"from the level {spellings[_folded(label)]!r} seen in training. Spell them alike."
+                f"Column {column.name!r} holds {label!r}, which differs from the training level "
+                f"{spellings[_folded(label)]!r} only in case, spaces or typography. Spell it alike."
             )
         return np.inf
 
@@ -252,7 +254,11 @@ def _meaning(label: Label) -> float | None:
 
 
 def _folded(label: Label) -> Label:
-    return "".join(label.casefold().split()) if isinstance(label, str) else label
+    """Text without the differences that typing or an editor brings in."""
+    if not isinstance(label, str):
+        return label
+    text = unicodedata.normalize("NFKC", label).casefold().translate(_PLAIN_PUNCTUATION)
+    return "".join(filter(str.isprintable, "".join(text.split()))).removesuffix(".")
 
 
 def _natural_order(label: Label) -> tuple:
