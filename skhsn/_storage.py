@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_KEY = "_skhsn_format"
 
 Named = TypeVar("Named", bound=type)

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import ndtri
 from scipy.stats import qmc
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -43,7 +44,19 @@ def content_seeds(rows: np.ndarray, seed: int) -> np.ndarray:
     return _mix(_mix(words + spawn(np.array([seed], np.uint64), rows.shape[1])).sum(axis=1))
 
 
+def exact_keys(rows: np.ndarray, seed: int) -> np.ndarray:
+    """A hash of each row of float64, to the last bit."""
+    words = np.where(np.isnan(rows), np.nan, rows + 0.0).view(np.uint64)
+    return _mix(words + spawn(np.array([seed], np.uint64), rows.shape[1])).sum(axis=1)
+
+
 @lru_cache(maxsize=16)
 def even_points(count: int, n_dimensions: int) -> np.ndarray:
     """Sobol points in the open unit cube; `count` is a power of two. Do not write to them."""
     return qmc.Sobol(n_dimensions, scramble=False).random(count) + 0.5 / count
+
+
+@lru_cache(maxsize=16)
+def normal_points(count: int, n_dimensions: int) -> np.ndarray:
+    """`even_points` of a standard normal. Do not write to them."""
+    return ndtri(even_points(count, n_dimensions))

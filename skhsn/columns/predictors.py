@@ -34,8 +34,14 @@ class Predictors:
     hole_shares: np.ndarray
 
     @classmethod
-    def learn(cls, table: Table, weight: np.ndarray, column_types: Any = "auto") -> Self:
-        schema = Schema.learn(table, weight, column_types, any_number=True)
+    def learn(
+        cls,
+        table: Table,
+        weight: np.ndarray,
+        column_types: Any = "auto",
+        schema: Schema | None = None,
+    ) -> Self:
+        schema = schema or Schema.learn(table, weight, column_types, any_number=True)
         scalings, shares, known = {}, {}, np.empty(len(schema.modelled))
         for k, (values, mass) in enumerate(schema.tallies(table, weight)):
             column, known[k] = schema.columns[schema.modelled[k]], mass.sum()

@@ -1,40 +1,74 @@
-"""What all networks share: their parameters, input coding, fitting and access to the posterior."""
+"""What all estimators share: their parameters, fitting, and access to the posterior."""
 
+from __future__ import annotations
+
+import zlib
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from threading import Lock
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Bunch, Tags, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skhsn._checks import Seed, check_number, check_weight, make_rng
 from skhsn._storage import Stored
-from skhsn.estimators import coding, settings
-from skhsn.estimators.rows import distinct_rows, merge_rows, split_weight
+from skhsn.columns import Predictors, Schema, Summary, Table, read_table
+from skhsn.estimators import migration, settings
+from skhsn.estimators.attributes import ColumnAttributes
+from skhsn.estimators.evidence import Evidence, relative_weights
+from skhsn.estimators.rows import distinct_coded
 from skhsn.estimators.threads import single_threaded_blas
-from skhsn.inference.posterior import Effort, Posterior
-from skhsn.inference.training import Sample, Trainer
-from skhsn.layers import Layer
+from skhsn.inference.posterior import Posterior
+from skhsn.inference.training import TrainingLoop, WeightedRows
+from skhsn.layers import Accuracy, Layer
 from skhsn.layers.initialisation import initialise
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers import Sampler
 
-TABLE = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "ensure_all_finite": "allow-nan"}
 _MIN_FIRST_BATCH = 10
 _MAX_PARAMETER_CELLS = 2**27
-_MIN_VALIDATION_ROWS = 5
-_MAX_VALIDATION_ROWS = 20_000
+_MAX_DRAWN_CELLS = 2**29
+_CELLS_PER_BLOCK = 2**18
 _ROWS_FOR_INITIALISING = 2048
+# Outside the estimators, whose attributes must not change after `fit`.
+_posteriors: WeakKeyDictionary[Any, dict[Any, Posterior]] = WeakKeyDictionary()
+_stream_lock = Lock()
+
+
+class Data(NamedTuple):
+    """Tables that stand side by side: what is modelled, what it is conditioned on, and labels."""
+
+    table: Table
+    inputs: Table | None = None
+    labels: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> Data:
+        inputs = None if self.inputs is None else self.inputs.take(rows)
+        return Data(
+            self.table.take(rows), inputs, None if self.labels is None else self.labels[rows]
+        )
+
+
+class Coded(NamedTuple):
+    """Coded rows, and per row what its log-probability gains in the table's own terms."""
+
+    rows: Rows
+    log_jacobian: np.ndarray
+    log_unseen: np.ndarray
+    covariates: np.ndarray  # their numbers
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Network(Stored):
+class StackEstimator(ColumnAttributes, Stored):
     """A subclass declares its layers, and reads its users' tables in `_read`."""
 
-    hidden_layer_sizes: tuple[int, ...] = (20, 20)
+    hidden_layer_sizes: tuple[int, ...] | str = "auto"
     activation: str = "tanh"
+    column_types: Any = "auto"
     sampler: str | Sampler = "trotter"
     n_slices: int | None = 5
     objective: str = "elbo"
@@ -55,7 +89,7 @@ class Network(Stored):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,26 +99,32 @@ class Network(Stored):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "history_" in state:
+        if "weights_" in state:
             self.history_ = Bunch(**state["history_"])
+            migration.upgrade(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "weights_" in vars(self)
 
-    def _layers(self, table: Any) -> list[Layer]:
-        """The layers, z0 first, for this table of outputs."""
+    def _layers(self, columns: Summary) -> list[Layer]:
+        """The layers, z0 first, for these columns."""
         raise NotImplementedError
 
-    def _read(self, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
-        """Validated tables: the outputs, and the inputs or None."""
+    def _read(self, X: Any, y: Any, reset: bool) -> Data:
         raise NotImplementedError
+
+    def _read_X(self, X: Any, reset: bool) -> Table:
+        if not reset and "schema_" not in vars(self):  # a fit in progress has one too
+            check_is_fitted(self)
+        if hasattr(X, "columns"):  # a wrong name is the clearer cause, so it comes first
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return read_table(X)
+        table = read_table(X)
+        validate_data(self, table.matrix, reset=reset, skip_check_array=True)
+        return table
 
     def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         initialise(stack, rows, rng)
-
-    @property
-    def _binary(self) -> bool:
-        return self.architecture_["layers"][-1].binary
 
     def _fit(
         self, data: tuple[Any, Any], held_out: tuple[Any, Any], sample_weight: Any, partial: bool
@@ -97,118 +137,159 @@ class Network(Stored):
         schedule, rng = settings.make_schedule(self), make_rng(self.random_state)
         draft.sampler_ = settings.make_sampler(self)
         draft._check_scoring()
-        stack, sample = draft._prepare(*data, sample_weight, resumes, rng)
-        if partial and not resumes and sample.weight.sum() < _MIN_FIRST_BATCH:
+        if resumes and settings.structure(draft) != draft.structure_:
             raise ValueError(
-                f"The first call to partial_fit fixes how columns are coded, so it needs at least "
-                f"{_MIN_FIRST_BATCH} rows; got {sample.weight.sum():g}."
+                "partial_fit cannot change the layers or their slices. Call fit instead."
             )
-        n_seen = draft.n_samples_seen_
+        rows, evidence = draft._prepare(
+            draft._read(*data, not resumes), sample_weight, partial, rng
+        )
         if resumes:
-            rng = np.random.default_rng([draft.seed_, round(n_seen) % 2**63])
-        validation = None
+            rng = np.random.default_rng([draft.seed_, draft.n_steps_])
+        splits = schedule.early_stopping and not partial and held_out[0] is None
+        train, validation = evidence.split(rows, self.validation_fraction * splits, rng)
         if held_out[0] is not None:
-            rows = draft._code(*draft._read(*held_out, reset=False))
-            validation = _merged(rows, np.ones(len(rows.values)))
-        elif schedule.early_stopping and not partial:
-            sample, validation = _split(sample, self.validation_fraction, rng)
-        objective = settings.make_objective(self, stack)
+            rows = draft._trusted(draft._code(draft._read(*held_out, reset=False)))
+            rows, inverse = distinct_coded(rows)
+            validation = WeightedRows(rows, np.bincount(inverse).astype(np.float64))
+        stack = draft._stack() if resumes else Stack(draft.coding_, **draft.architecture_)
+        objective = settings.make_objective(self, stack, train, draft.n_samples_seen_)
 
         with single_threaded_blas(), draft.sampler_.open(rng, training=True) as context:
-            for layer in stack.layers:
-                layer.prepare(context)
+            settings.prepare_sampler(context, stack)
             if not resumes:
-                draft._initialise(stack, sample.typical(_ROWS_FOR_INITIALISING, rng), rng)
-            trainer = Trainer(stack, objective, schedule, sample, context, rng, n_seen)
-            trainer.adam.n_steps = draft.n_steps_
+                draft._initialise(stack, train.typical(_ROWS_FOR_INITIALISING, rng), rng)
+            loop = TrainingLoop(
+                stack, objective, schedule, train, context, rng, draft.n_samples_seen_
+            )
+            loop.adam.n_steps = draft.n_steps_
             if "optimizer_state_" in vars(draft):
-                trainer.adam.restore(draft.optimizer_state_)
+                loop.adam.restore(draft.optimizer_state_)
             try:
-                trainer.run_epoch() if partial else trainer.run(validation)
+                loop.run_epoch() if partial else loop.run(validation)
             finally:  # Ctrl-C or a failing sampler still leaves the best weights so far
-                if trainer.n_steps:
-                    draft._keep(trainer, context.diagnostics(), partial)
+                if loop.n_steps:
+                    draft._keep(loop, context.diagnostics(), partial)
                     self.__dict__ = draft.__dict__
         return self
 
     def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, resumes: bool, rng: np.random.Generator
-    ) -> tuple[Stack, Sample]:
-        """Read the training data and, unless a fit resumes, settle its coding and the stack."""
-        table, inputs = self._read(X, y, reset=not resumes)
-        weight = check_weight(sample_weight, table.shape[0])
-        weight = np.ones(table.shape[0]) if weight is None else weight.astype(np.float64)
-        if not (kept := weight > 0).all():
-            table, weight = table[kept], weight[kept]
-            inputs = None if inputs is None else inputs[kept]
-        if (weight % 1).any():  # not counts, so their scale says nothing about the evidence
-            weight *= np.clip(weight.mean(), 1, 2) / weight.mean()
-        sizes = (table.shape[1] + self._n_unobserved(), 0 if inputs is None else inputs.shape[1])
-        architecture = settings.make_architecture(self, self._layers(table), self.sampler_, *sizes)
+        self, data: Data, sample_weight: Any, partial: bool, rng: np.random.Generator
+    ) -> tuple[Rows, Evidence]:
+        """Code the training rows and, unless a fit resumes, first settle the coding and the
+        stack."""
+        weight = check_weight(sample_weight, data.table.shape[0])
+        weight = np.ones(data.table.shape[0]) if weight is None else weight.astype(np.float64)
+        kept = weight > 0
+        kept &= is_filled if (is_filled := kept & ~data.table.empty_rows()).any() else True
+        data, weight = data if kept.all() else data.take(kept), relative_weights(weight[kept])
+        if not (resumes := self.__sklearn_is_fitted__()):
+            if partial and weight.sum() < _MIN_FIRST_BATCH:
+                raise ValueError(
+                    "The first call to partial_fit fixes how columns are coded, so it needs at "
+                    f"least {_MIN_FIRST_BATCH} rows; got {weight.sum():g}."
+                )
+            self._learn_schemas(data, weight)
+        parts = [(self.schema_, data.table)]
+        if data.inputs is not None:
+            parts.append((self.predictors_.schema, data.inputs))
+        evidence = Evidence.of(parts, weight, data.labels)
         if not resumes:
-            self.architecture_, self.n_steps_ = architecture, 0
-            if self._binary:
-                binarize = getattr(self, "binarize", "median")
-                self.thresholds_, self.levels_ = coding.learn_binary(table, weight, binarize)
-            else:
-                self.mean_, self.scale_ = coding.learn_scale(table, weight)
-            if inputs is not None:
-                self.input_mean_, self.input_scale_ = coding.learn_scale(inputs, weight)
-            self.seed_, self.n_samples_seen_, self.n_iter_ = int(rng.integers(2**62)), 0.0, 0
+            self._learn_architecture(data, evidence.weight)
+            self.structure_, self.seed_ = settings.structure(self), int(rng.integers(2**62))
+            self.n_steps_, self.n_iter_, self.n_samples_seen_, self.n_draws_ = 0, 0, 0.0, 0
             self.history_ = Bunch(epoch=np.empty(0), train=np.empty(0), validation=np.empty(0))
-        elif repr(architecture) != repr(self.architecture_):
-            raise ValueError(
-                "partial_fit cannot change the layers or their slices. Call fit instead."
-            )
-        stack = self._stack() if resumes else Stack(**self.architecture_)
-        return stack, _merged(self._code(table, inputs), weight)
+        return self._trusted(self._code(data)), evidence
 
-    def _keep(self, trainer: Trainer, diagnostics: dict[str, float], partial: bool) -> None:
-        self.weights_ = trainer.stack.all_weights.to_dict(trainer.best)
-        history = trainer.history | {"epoch": np.add(trainer.history["epoch"], self.n_iter_)}
+    def _learn_schemas(self, data: Data, weight: np.ndarray) -> None:
+        as_bits = getattr(self, "binarize", None) is not None and self._takes_bits(data.table)
+        self.schema_ = Schema.learn(data.table, weight, self.column_types, as_bits)
+        self.predictors_: Any = (
+            None if data.inputs is None else Predictors.learn(data.inputs, weight)
+        )
+
+    def _takes_bits(self, table: Table) -> bool:
+        """Whether the output layer is one of spins, which is all that `binarize` concerns."""
+        return True
+
+    def _own_columns(self) -> np.ndarray:
+        """The positions in the table of the columns that the output layer models."""
+        return self.schema_.modelled
+
+    def _learn_architecture(self, data: Data, weight: np.ndarray) -> None:
+        own = self._own_columns()
+        is_whole = len(own) == data.table.shape[1]
+        schema, table = self.schema_.select(own), data.table if is_whole else data.table.select(own)
+        columns = Summary(
+            list(schema.columns),
+            lambda: schema.tallies(table, weight),
+            weight.sum(),
+            settings.check_n_bins(self),
+        )
+        layers = self._layers(columns)
+        layers[-1], self.coding_ = settings.make_output(self, layers[-1], columns, self._n_hidden())
+        layers[-1] = settings.connect_columns(layers[-1], self._unit_columns(), data.table.shape[1])
+        self.architecture_ = settings.make_architecture(
+            self,
+            layers,
+            self.coding_,
+            columns.n_rows,
+            n_inputs=self.predictors_.size if self.predictors_ else 0,
+            covariates=data.inputs is None and self.predictors_ is not None,
+            holed=settings.holed_columns(columns),
+            n_classes=0 if data.labels is None else int(data.labels.max()) + 1,
+        )
+
+    def _keep(self, loop: TrainingLoop, diagnostics: dict[str, float], partial: bool) -> None:
+        self.weights_ = loop.stack.all_weights.to_dict(loop.best)
+        history = loop.history | {"epoch": np.add(loop.history["epoch"], self.n_iter_)}
         self.history_ = Bunch(**{k: np.append(self.history_[k], v) for k, v in history.items()})
-        self.n_iter_ += trainer.n_epochs
-        self.n_steps_ += trainer.n_steps
-        self.n_samples_seen_ += float(trainer.data.weight.sum())
+        self.n_iter_ += loop.n_epochs
+        self.n_steps_ += loop.n_steps
+        self.n_samples_seen_ += float(loop.data.weight.sum())
         self.sampler_diagnostics_ = diagnostics
         self.qpu_seconds_ = diagnostics.get("qpu_seconds", 0.0)
         if partial:
-            self.optimizer_state_ = trainer.adam.state()
+            self.optimizer_state_ = loop.adam.state()
 
-    def _n_unobserved(self) -> int:
-        """Units of the output layer that have no column."""
+    def _n_hidden(self) -> int:
+        """Qubits of the output layer that have no column."""
         return 0
 
-    def _code(self, table: Any, inputs: Any) -> Rows:
-        if self._binary:
-            values = coding.to_spins(table, self.thresholds_)
-            if n_hidden := self.architecture_["layers"][-1].size - values.shape[1]:
-                values = np.pad(values, ((0, 0), (0, n_hidden)))
-        else:
-            values = _standard(table, self.mean_, self.scale_)
-        if inputs is None:
-            return Rows.of(values)
-        return Rows(values, _standard(inputs, self.input_mean_, self.input_scale_))
+    def _code(self, data: Data) -> Coded:
+        n_rows, is_own = data.table.shape[0], np.isin(self.schema_.modelled, self._own_columns())
+        values, logs = None, np.empty((2, n_rows))
+        covariates = np.empty((n_rows, np.count_nonzero(~is_own)))
+        for rows, numbers, log_unseen in self.schema_.blocks(data.table):
+            if covariates.size:
+                covariates[rows], numbers = numbers[:, ~is_own], numbers[:, is_own]
+            block = self.coding_.encode(numbers)
+            values = np.empty((n_rows, block.shape[1]), block.dtype) if values is None else values
+            values[rows], logs[:, rows] = block, (self.coding_.log_jacobian(numbers), log_unseen)
+        assert values is not None
+        inputs = self.predictors_.encode_numbers(covariates) if covariates.size else None
+        coded = Rows.of(
+            values, inputs if data.inputs is None else self.predictors_.encode(data.inputs)
+        )
+        if data.labels is not None:
+            coded = coded._replace(labels=data.labels[:, None])
+        return Coded(coded, logs[0], logs[1], covariates)
 
-    def _decode(self, values: np.ndarray) -> np.ndarray:
-        """Draws of the output layer, in the user's own coding."""
-        if self._binary:
-            return coding.from_spins(values[:, : len(self.thresholds_)], self.levels_)
-        return values * self.scale_ + self.mean_
+    def _decode(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        numbers = np.empty((len(values), len(self._own_columns())))
+        for rows in gen_batches(len(values), 1 + _CELLS_PER_BLOCK // values.shape[1]):
+            numbers[rows] = self.coding_.decode(values[rows], rng)
+        return numbers
 
-    def _decode_means(self, means: np.ndarray) -> np.ndarray:
-        if not self._binary:
-            return self._decode(means)
-        low, high = self.levels_.astype(np.float64)
-        return low + (high - low) * (1 + means[:, : len(low)].clip(-1, 1)) / 2
+    def _coded(self, X: Any, y: Any = None) -> Coded:
+        return self._code(self._read(X, y, reset=False))
 
-    def _rows(self, X: Any, y: Any = None) -> Rows:
-        check_is_fitted(self)
-        return self._code(*self._read(X, y, reset=False))
+    def _trusted(self, coded: Coded) -> Rows:
+        return coded.rows._replace(values=self.coding_.trusted(coded.rows.values))
 
     def _stack(self) -> Stack:
         check_is_fitted(self)
-        stack = Stack(**self.architecture_)
+        stack = Stack(self.coding_, **self.architecture_)
         stack.all_weights.vector[:] = stack.all_weights.to_vector(self.weights_)
         return stack
 
@@ -216,52 +297,66 @@ class Network(Stored):
         if check_number(self.score_effort, "score_effort", positive=True) > 1024:
             raise ValueError(f"score_effort must be at most 1024, got {self.score_effort}.")
 
-    def _posterior(self, more_particles: int = 1, **options: Any) -> Posterior:
+    def _posterior(self, from_prior: bool = False, **accuracy: Any) -> Posterior:
+        """Kept while the weights stay as they are, with all that it has worked out about them."""
+        check_is_fitted(self)
         self._check_scoring()
-        stack = self._stack()
-        effort = Effort.scaled(stack, self.score_effort, more_particles)
-        return Posterior(stack, self.seed_, effort, n_jobs=self.n_jobs, **options)
+        sums = [zlib.crc32(array.tobytes()) for array in self.weights_.values()]
+        stamp = (id(self.coding_), self.seed_, self.score_effort, self.n_jobs, *sums)
+        known = {key: value for key, value in _posteriors.get(self, {}).items() if key[0] == stamp}
+        key = (stamp, from_prior, Accuracy(self.score_effort, **accuracy))
+        if key not in known:
+            known[key] = Posterior(self._stack(), self.seed_, key[2], self.n_jobs, from_prior)
+        _posteriors[self] = known
+        return known[key]
 
     def _per_row(
         self, method: Callable[[Posterior, Rows], np.ndarray], rows: Rows, **options: Any
     ) -> np.ndarray:
         """Apply a method of the posterior once to each distinct row."""
-        distinct, inverse = distinct_rows(_joined(rows))
-        distinct_part = _parted(distinct, rows)
-        is_vague = self._is_vague(distinct_part)
+        distinct, inverse = distinct_coded(rows)
         with single_threaded_blas():
-            results = [
-                method(self._posterior(from_prior=vague, **options), distinct_part.take(group))
-                for vague in (False, True)
-                if (group := is_vague == vague).any()
-            ]
-        return np.concatenate(results)[is_vague.argsort(kind="stable").argsort()[inverse]]
+            return method(self._posterior(**options), distinct)[inverse]
 
-    def _is_vague(self, rows: Rows) -> np.ndarray:
-        """Rows with so few known cells that the prior finds their latents better than Q does."""
-        n_known = (~rows.missing()).sum(axis=1)
-        return n_known <= min(8 if self._binary else 3, rows.values.shape[1] // 2)
+    def _log_likelihood(self, coded: Coded, **options: Any) -> np.ndarray:
+        log_prob = self._per_row(Posterior.log_likelihood, coded.rows, **options) + coded.log_unseen
+        counts_bits = options.get("blur") and np.isfinite(self.coding_.n_bits)
+        return log_prob if counts_bits else log_prob + coded.log_jacobian
 
-    def _log_likelihood(self, rows: Rows, **options: Any) -> np.ndarray:
-        log_density = self._per_row(Posterior.log_likelihood, rows, **options)
-        return log_density if self._binary else log_density - ~rows.missing() @ np.log(self.scale_)
+    def _expected(self, rows: Rows, **options: Any) -> np.ndarray:
+        """Each number's posterior mean, and each label's probabilities."""
+        statistic = self.coding_.statistic
+        return self._per_row(lambda post, part: post.expectation(part, statistic), rows, **options)
 
-    def _layer_parameters(self, rows: Rows) -> list[Bunch]:
-        posterior = self._posterior(conservative=False)
+    def _draw_stream(self, n_rows: int, random_state: Seed) -> np.random.Generator:
+        """The generator for a sample. A seeded model's calls continue one stream."""
+        check_is_fitted(self)
+        if n_rows * (width := max(self.coding_.size, len(self.schema_.columns))) > _MAX_DRAWN_CELLS:
+            raise ValueError(
+                f"A draw takes at most {_MAX_DRAWN_CELLS} cells, which is "
+                f"{_MAX_DRAWN_CELLS // width} rows here; got {n_rows}. Use several calls."
+            )
+        if random_state is not None or not isinstance(self.random_state, int | np.integer):
+            return make_rng(self.random_state if random_state is None else random_state)
+        with _stream_lock:
+            self.n_draws_ += 1
+            return np.random.default_rng([self.n_draws_, self.random_state])
+
+    def _layer_parameters(self, rows: Rows, **options: Any) -> list[Bunch]:
+        posterior = self._posterior(**options)
         for layer in self.architecture_["layers"]:
-            n_matrices = 1 if getattr(layer, "couplings", "") == "shared" else len(rows.values)
+            has_matrices = getattr(layer, "couplings", getattr(layer, "covariance_type", "shared"))
+            n_matrices = 1 if has_matrices == "shared" else len(rows.values)
             if n_matrices > 1 and n_matrices * layer.size**2 > _MAX_PARAMETER_CELLS:
                 raise ValueError(
                     f"A matrix per row of a layer of {layer.size} units would take over 1 GB. Pass "
                     f"at most {max(1, _MAX_PARAMETER_CELLS // layer.size**2)} rows at a time."
                 )
-        distinct, inverse = distinct_rows(_joined(rows))
+        distinct, inverse = distinct_coded(rows)
         with single_threaded_blas():
-            averages = posterior.parameters(_parted(distinct, rows))
+            averages = posterior.parameters(distinct)
         layers = [z.present(a) for z, a in zip(posterior.stack.layers, averages, strict=True)]
-        if not self._binary and {"mean", "covariance"} <= layers[-1].keys():
-            layers[-1]["mean"] = self._decode(layers[-1]["mean"])
-            layers[-1]["covariance"] = layers[-1]["covariance"] * np.outer(self.scale_, self.scale_)
+        layers[-1] = self.coding_.present(layers[-1])
 
         def per_row(values: np.ndarray) -> np.ndarray:
             if len(values) > 1:
@@ -271,41 +366,25 @@ class Network(Stored):
         return [Bunch(**{name: per_row(a) for name, a in layer.items()}) for layer in layers]
 
 
+class Inside:
+    """What `skhsn.inspection` may know of a fitted estimator, beyond its public methods."""
+
+    def __init__(self, model: StackEstimator) -> None:
+        self.model, self.stack = model, model._stack()
+        #: The positions in the table of the columns that the output layer models.
+        self.columns = model._own_columns()
+
+    def code(self, X: Any, y: Any = None) -> Coded:
+        return self.model._coded(X, y)
+
+    def code_outputs(self, table: Any) -> Rows:
+        """Of a table like the one that `sample` gives."""
+        return self.model._code(Data(read_table(table))).rows
+
+    def log_likelihood(self, coded: Coded, optimistic: bool) -> np.ndarray:
+        return self.model._log_likelihood(coded, optimistic=optimistic)
+
+
 def first_parameter(default: Any) -> Any:
     """The one parameter of an estimator that may be given by position."""
     return field(default=default, kw_only=False)
-
-
-def _standard(table: Any, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Clipped only where squares would overflow, so that any finite row has a finite score."""
-    with np.errstate(over="ignore"):
-        values = coding.standardise(table, mean, scale)
-    return values.clip(-1e100, 1e100, out=values)
-
-
-def _joined(rows: Rows) -> np.ndarray:
-    return np.hstack(rows) if rows.inputs.size else rows.values
-
-
-def _parted(joined: np.ndarray, like: Rows) -> Rows:
-    values, inputs = np.hsplit(joined, [like.values.shape[1]])
-    return Rows(np.ascontiguousarray(values, like.values.dtype), inputs.astype(np.float64))
-
-
-def _merged(rows: Rows, weight: np.ndarray) -> Sample:
-    distinct, total = merge_rows(_joined(rows), weight)
-    return Sample(_parted(distinct, rows), total)
-
-
-def _split(
-    sample: Sample, fraction: float, rng: np.random.Generator
-) -> tuple[Sample, Sample | None]:
-    """An inner validation set, unless it would be too small to tell anything."""
-    total = sample.weight.sum()
-    if fraction * total < _MIN_VALIDATION_ROWS:
-        return sample, None
-    fraction = min(fraction, max(_MAX_VALIDATION_ROWS / total, 0.01))
-    train, held_out = split_weight(sample.weight, fraction, rng)
-    return Sample.of(sample.rows, train), Sample.of(
-        sample.rows, held_out
-    ) if held_out.any() else None

@@ -1,34 +1,39 @@
 """The supervised setting: z0 is observed, and the stack models p(y | X)."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import Bunch, Tags, check_array, check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Bunch, Tags
 
-from skhsn._checks import Seed, check_weight, make_rng
+from skhsn._checks import Seed, check_weight
 from skhsn._storage import stored
-from skhsn.estimators.base import TABLE, Network, first_parameter
+from skhsn.columns import Predictors, Schema, Summary, Table, read_table
+from skhsn.estimators import sizing
+from skhsn.estimators.base import Data, StackEstimator, first_parameter
 from skhsn.estimators.documentation import documented
 from skhsn.estimators.models import LayerList
 from skhsn.estimators.threads import single_threaded_blas
-from skhsn.inference.posterior import Posterior
-from skhsn.layers import Gaussian, Layer, QuantumBoltzmann
+from skhsn.layers import Gaussian, Layer, Mixed, QuantumBoltzmann
 from skhsn.layers.stack import Rows
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
+class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, StackEstimator):
     """A stack below an observed z0, which models correlated targets y given X.
 
-    `layers` are those below X. None is a single layer: a quantum Boltzmann machine if every column
-    of y has at most two values, otherwise a Gaussian with full covariance.
+    `layers` are those below X. None is a quantum Boltzmann machine if every column of y has two
+    values, a Gaussian with full covariance if all are continuous, and otherwise `layers.Mixed`
+    under a Gaussian. `column_types` may name columns of either table; positions count those of y.
 
     Examples
     --------
@@ -41,7 +46,8 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
     """
 
     layers: list[Layer] | None = first_parameter(None)
-    binarize: str | float | None = "median"
+    binarize: str | float | None = None
+    n_bins: int | str = "auto"
 
     __metadata_request__fit = {"X_val": True, "y_val": True}
 
@@ -64,9 +70,9 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Inputs, which the model does not describe and so must be complete.
+            Inputs, which the model does not describe. A hole is an input of its own.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Targets. NaN is missing, but every column needs a value.
+            Targets. They may have holes, but every column needs a value.
         X_val, y_val : array-like, default=None
             Validation rows. Without them, `validation_fraction` of the data is held out.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -87,8 +93,8 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         """Make one pass over the rows, without validation. The arguments are those of `fit`."""
         return self._fit((X, y), (None, None), sample_weight, partial=True)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """The conditional mean of y; for 0/1 targets, the probability of each 1.
+    def predict(self, X: ArrayLike) -> Any:
+        """The conditional mean of y; for 0/1 targets the probability of a 1, for labels the mode.
 
         Parameters
         ----------
@@ -100,10 +106,11 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         ndarray of shape (n_samples,) or (n_samples, n_targets)
             Shaped as y was in `fit`.
         """
-        means = self._per_row(Posterior.completed, self._inputs(X))
-        return self._shaped(self._decode_means(means))
+        blank, rows = self._inputs(X)
+        expected = self._expected(rows, from_prior=True)
+        return self._shaped(self.schema_.fill(blank, np.arange(len(expected)), expected, "default"))
 
-    def sample(self, X: ArrayLike, random_state: Seed = None) -> np.ndarray:
+    def sample(self, X: ArrayLike, random_state: Seed = None) -> Any:
         """Draw one y for each row of `X`, in the coding of the training targets.
 
         Parameters
@@ -111,17 +118,18 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Inputs.
         random_state : int, RandomState, Generator or None, default=None
-            None takes the estimator's own `random_state`.
+            None continues the estimator's own stream.
 
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
             Shaped as y was in `fit`.
         """
-        inputs = self._inputs(X).inputs
-        rng = make_rng(self.random_state if random_state is None else random_state)
+        blank, rows = self._inputs(X)
+        rng = self._draw_stream(blank.shape[0], random_state)
         with single_threaded_blas():
-            return self._shaped(self._decode(self._posterior().sample(inputs, rng)))
+            numbers = self._decode(self._posterior().sample(rows.inputs, rng), rng)
+        return self._shaped(self.schema_.build(numbers, "default", blank))
 
     def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
         """The normalised log p(y | X) of each row.
@@ -138,7 +146,7 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         ndarray of shape (n_samples,)
             In nats.
         """
-        return self._log_likelihood(self._rows(X, y))
+        return self._log_likelihood(self._coded(X, y))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean of `log_likelihood`, weighted by `sample_weight`."""
@@ -160,46 +168,76 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, Network):
         list of Bunch
             One per layer below X.
         """
-        return self._layer_parameters(self._inputs(X) if y is None else self._rows(X, y))
+        if y is None:
+            return self._layer_parameters(self._inputs(X)[1], from_prior=True)
+        return self._layer_parameters(self._coded(X, y).rows)
 
-    def _layers(self, table: np.ndarray) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         if self.layers is not None:
             return self._given_layers()
-        if self.__sklearn_is_fitted__():  # partial_fit goes on with the first batch's choice
-            is_binary = self._binary
-        else:
-            is_binary = all(len(np.unique(column[column == column])) <= 2 for column in table.T)
-        return [QuantumBoltzmann() if is_binary else Gaussian(covariance_type="auto")]
+        if all(c.n_levels == 2 for c in columns.columns):
+            return [QuantumBoltzmann()]
+        output, n_targets = Gaussian(covariance_type="auto").suit(columns), len(columns.columns)
+        if isinstance(output, Mixed) and n_targets > 1:
+            return [Gaussian(sizing.bridge_size(columns.n_rows, n_targets - 1, 1)), output]
+        return [output]
 
-    def _read(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, Any]:
+    def _takes_bits(self, table: Table) -> bool:
+        return self.layers is not None and super()._takes_bits(table)
+
+    def _learn_schemas(self, data: Data, weight: np.ndarray) -> None:
+        assert data.inputs is not None
+        own: Any = self.column_types
+        others: Any = "auto"
+        if isinstance(own, Mapping):
+            names = set(data.inputs.names or ()) - set(data.table.names or ())
+            others = {key: kind for key, kind in own.items() if key in names}
+            own = {key: kind for key, kind in own.items() if key not in names}
+        as_bits = self.binarize is not None and self._takes_bits(data.table)
+        self.schema_ = Schema.learn(data.table, weight, own, as_bits)
+        self.predictors_ = Predictors.learn(data.inputs, weight, others)
+
+    def _read(self, X: Any, y: Any, reset: bool) -> Data:
         if y is None:
             raise ValueError("ConditionalHSN requires y to be passed, but the target y is None.")
-        inputs = self._read_inputs(X, reset)
-        table = check_array(y, ensure_2d=False, input_name="y", **TABLE)
-        table = table.toarray() if sparse.issparse(table) else table
-        check_consistent_length(inputs, table)
-        names = np.array([str(name) for name in getattr(y, "columns", ())])
+        inputs = self._read_X(X, reset)
+        table, is_flat = _read_targets(y)
+        if table.shape[0] != inputs.shape[0]:
+            raise ValueError(f"X has {inputs.shape[0]} rows, but y has {table.shape[0]}.")
+        names = np.array(() if is_flat else table.names or ())
         if reset:
-            self.target_shape_, self.target_names_ = table.shape[1:], names
-        table = table.reshape(len(table), -1)
-        if reset and (table != table).all(axis=0).any():
-            raise ValueError("Input y contains NaN in every row of a column.")
+            self.target_shape_, self.target_names_ = () if is_flat else table.shape[1:], names
+            if any(table.select([j]).empty_rows().all() for j in range(table.shape[1])):
+                raise ValueError("Input y contains NaN in every row of a column.")
         if table.shape[1] != (n_targets := int(np.prod(self.target_shape_))):
             raise ValueError(f"y has {table.shape[1]} columns, but the model has {n_targets}.")
         if len(names) and len(self.target_names_) and (names != self.target_names_).any():
             raise ValueError(f"The columns of y must be {self.target_names_.tolist()}, in order.")
-        return table, inputs
+        return Data(table, inputs)
 
-    def _read_inputs(self, X: Any, reset: bool) -> Any:
-        return validate_data(self, X, reset=reset, **TABLE | {"ensure_all_finite": True})
+    def _inputs(self, X: Any) -> tuple[Table, Rows]:
+        """Targets that are all missing, under the index of `X`, and their coded rows."""
+        inputs = self._read_X(X, reset=False)
+        blank = read_table(np.full((inputs.shape[0], len(self.schema_.columns)), np.nan))
+        return replace(blank, index=inputs.index), self._code(Data(blank, inputs)).rows
 
-    def _inputs(self, X: Any) -> Rows:
-        """Rows whose targets are all missing."""
-        check_is_fitted(self)
-        inputs = self._read_inputs(X, reset=False)
-        return self._code(
-            np.full((inputs.shape[0], int(np.prod(self.target_shape_))), np.nan), inputs
+    def _shaped(self, targets: Any) -> Any:
+        if self.target_shape_:
+            return targets
+        return (
+            targets[:, 0]
+            if isinstance(targets, np.ndarray)
+            else nw.from_native(targets)[:, 0].to_native()
         )
 
-    def _shaped(self, targets: np.ndarray) -> np.ndarray:
-        return targets.reshape(len(targets), *self.target_shape_)
+
+def _read_targets(y: Any) -> tuple[Table, bool]:
+    """The table, and whether it was a flat sequence."""
+    if nw.dependencies.is_into_series(y):
+        return read_table(y.to_frame(), "y"), True
+    if not (
+        sparse.issparse(y) or nw.dependencies.is_into_dataframe(y) or isinstance(y, np.ndarray)
+    ):
+        y = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    is_flat = len(y.shape) == 1
+    return read_table(y.reshape(-1, 1) if is_flat else y, "y"), is_flat

@@ -1,36 +1,33 @@
 """The methods of the unsupervised models."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from skhsn._checks import Seed, check_count, check_number, check_option, check_weight, make_rng
-from skhsn.estimators.base import TABLE, Network
+from skhsn._checks import Seed, check_count, check_number, check_option, check_weight
+from skhsn.columns import read_given
+from skhsn.estimators.base import Coded, Data, StackEstimator
 from skhsn.estimators.threads import single_threaded_blas
 from skhsn.inference.posterior import Posterior
 
-_ABC_HAMMING, _ABC_BANDWIDTH = 2, 0.1
-_PARTICLES_WHEN_GIVEN = 16  # times the usual: they limit how varied conditional draws can be
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
-    abc_delta: float | str = "auto"
+class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstimator):
+    abc_delta: float | str = 0
 
     __metadata_request__fit = {"X_val": True}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
-        tags.input_tags.allow_nan = True
         return tags
 
     def fit(
@@ -48,35 +45,38 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. NaN is missing.
-        y : None
-            Ignored.
+            Training rows: numbers, text and categories, with holes.
+        y : array-like of shape (n_samples,), default=None
+            Ignored, unless `label_weight` is above 0. Then -1, None and NaN mark unlabelled rows,
+            but labels that are just -1 and +1 are two classes.
         X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
             Validation rows. Without them, `validation_fraction` of `X` is held out.
         sample_weight : array-like of shape (n_samples,), default=None
             Whole numbers are counts: a weight of 2 acts as a repeated row. Other weights are
-            relative, and are scaled to average between 1 and 2.
+            relative, and their scale changes nothing.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        return self._fit((X, None), (X_val, None), sample_weight, partial=False)
+        return self._fit((X, y), (X_val, None), sample_weight, partial=False)
 
     def partial_fit(
         self, X: ArrayLike, y: Any = None, *, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Make one pass over `X`, without validation. The first call fixes the columns' coding.
 
-        That call needs at least 10 rows, which should be typical of the rest.
+        That call needs at least 10 rows, which should be typical of the rest. A level that it
+        did not show, or a change in a column that was constant, is later refused by name.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. NaN is missing.
-        y : None
-            Ignored.
+            Training rows: numbers, text and categories, with holes.
+        y : array-like of shape (n_samples,), default=None
+            Ignored, unless `label_weight` is above 0. Then -1, None and NaN mark unlabelled rows,
+            but labels that are just -1 and +1 are two classes.
         sample_weight : array-like of shape (n_samples,), default=None
             As in `fit`.
 
@@ -85,7 +85,7 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         self : object
             The fitted estimator.
         """
-        return self._fit((X, None), (None, None), sample_weight, partial=True)
+        return self._fit((X, y), (None, None), sample_weight, partial=True)
 
     def log_likelihood(self, X: ArrayLike) -> np.ndarray:
         """The normalised log-probability, or log-density, of each row.
@@ -95,36 +95,35 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            NaN is summed or integrated out.
+            Missing cells are summed or integrated out.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             In nats.
         """
-        return self._log_likelihood(self._rows(X))
+        return self._log_likelihood(self._coded(X))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """The ABC log-likelihood of each row, at tolerance `abc_delta`.
+        """The log-likelihood of each row, or with `abc_delta` above 0 the paper's ABC score.
 
-        It rewards models that are too sharp, so select models by `log_likelihood`.
+        A tolerance rewards models that are too sharp, so select models without one.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            NaN is summed or integrated out.
+            Missing cells are summed or integrated out.
 
         Returns
         -------
         ndarray of shape (n_samples,)
-            For binary data, the log of the chance that a sample differs from the row in at most
-            `abc_delta` columns. For continuous data, the log-density after Gaussian smoothing.
+            In nats. With a tolerance: for bits, the log of the chance that a sample differs from
+            the row in at most `abc_delta` of them; under a Gaussian output, the smoothed density.
         """
-        rows, delta = self._rows(X), self.abc_delta
-        if isinstance(delta, str):
-            delta = _ABC_HAMMING if self._binary else _ABC_BANDWIDTH
+        coded = self._coded(X)
         self._check_scoring()
-        return self._log_likelihood(rows, blur=delta)
+        delta = None if isinstance(self.abc_delta, str) else self.abc_delta
+        return self._log_likelihood(coded, blur=self.coding_.tolerance(delta))
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean of `score_samples`.
@@ -146,25 +145,30 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         scores = self.score_samples(X)
         return float(np.average(scores, weights=check_weight(sample_weight, len(scores))))
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
+    def transform(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The posterior mean of z0, which lies in [-1, 1] for spins.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            NaN is summed or integrated out.
+            Missing cells are summed or integrated out.
+        return_std : bool, default=False
+            Also return the posterior standard deviation.
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components)
+        mean : ndarray of shape (n_samples, n_components)
             The embedding.
+        std : ndarray of shape (n_samples, n_components)
+            Only with `return_std`.
         """
-        return self._embed(self._rows(X))
+        moments = self._embed(self._coded(X))
+        return (moments[:, 0].copy(), moments[:, 1].copy()) if return_std else moments[:, 0].copy()
 
-    def impute(self, X: ArrayLike) -> np.ndarray:
-        """A copy of `X` with each NaN at its posterior mean.
+    def impute(self, X: ArrayLike) -> Any:
+        """A copy of `X` with each missing number at its posterior mean, and label at its mode.
 
-        For a 0/1 column that is the probability of a 1; compare with ``thresholds_`` to decide.
+        For a 0/1 or boolean column that is the probability of a 1.
 
         Parameters
         ----------
@@ -173,53 +177,43 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
-            Dense float64, or a frame under `set_output`. Observed cells are unchanged.
+        ndarray or frame of shape (n_samples, n_features)
+            Dense float64; a frame under `set_output`, or if a column holds text. Known cells are
+            unchanged.
         """
-        check_is_fitted(self)
-        table, _ = self._read(X, None, reset=False)
-        filled = _dense(table)
-        if (holed := np.isnan(filled).any(axis=1)).any():
-            part = filled[holed]
-            means = self._per_row(Posterior.completed, self._code(part, None), conservative=False)
-            filled[holed] = np.where(np.isnan(part), self._decode_means(means), part)
-        return self._as_table(filled, X)
+        table = self._read_X(X, reset=False)
+        holed = np.flatnonzero(self.schema_.holed_rows(table))
+        expected = np.empty((0, self.schema_.statistic_starts[-1]))
+        if len(holed):
+            expected = self._impute(self._code(Data(table.take(holed))))
+        return self.schema_.fill(table, holed, expected, self._container())
 
-    def sample(
-        self, n_samples: int = 1, random_state: Seed = None, *, given: ArrayLike | None = None
-    ) -> np.ndarray:
-        """Draw rows from the model, in the coding of the training data.
+    def sample(self, n_samples: int = 1, random_state: Seed = None, *, given: Any = None) -> Any:
+        """Draw rows that the training table could hold.
 
         Parameters
         ----------
         n_samples : int, default=1
-            Number of rows.
+            Number of rows, or of rows for each row of `given`.
         random_state : int, RandomState, Generator or None, default=None
-            None takes the estimator's own `random_state`.
-        given : array-like of shape (n_features,) or (1, n_features), default=None
-            A row to condition on, with NaN in the cells to draw.
+            None continues the estimator's own stream: with a seeded model a program repeats, while
+            its calls differ.
+        given : table, row or dict, default=None
+            Cells to condition on, with holes where to draw. A dict gives some columns' values, by
+            name or position. Each row's draws are adjacent, under its index.
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
-            A frame under `set_output`. A column that was cut takes the median of either side.
+        ndarray or frame of shape (n_given * n_samples, n_features)
+            In the training dtypes; a frame under `set_output`, or if a column holds text.
         """
         check_is_fitted(self)
         n_samples = check_count(n_samples, "n_samples")
-        rng = make_rng(self.random_state if random_state is None else random_state)
-        row = None if given is None else self._read_row(given)
+        table = None if given is None else read_given(given, self.schema_)
+        rng = self._draw_stream(n_samples * (1 if table is None else table.shape[0]), random_state)
         with single_threaded_blas():
-            if row is None or np.isnan(row).all():
-                draws = self._posterior().sample(np.empty((n_samples, 0)), rng)
-                return self._as_table(self._decode(draws))
-            coded = self._code(row, None)
-            options = {"conservative": False, "from_prior": self._is_vague(coded)[0]}
-            posterior = self._posterior(_PARTICLES_WHEN_GIVEN, **options)
-            draws = self._decode(posterior.sample_given(coded, n_samples, rng))
-        known = ~np.isnan(row[0])
-        if not np.array_equal(draws[0, known], row[0, known]):
-            draws = np.where(known, row, draws)
-        return self._as_table(draws)
+            numbers = self._draw(n_samples, None if table is None else self._code(Data(table)), rng)
+        return self.schema_.build(numbers, self._container(), table, n_samples)
 
     def layer_parameters(self, X: ArrayLike) -> list[Bunch]:
         """Each layer's parameters for each row, averaged over the posterior of the layer above.
@@ -227,40 +221,42 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            NaN is summed or integrated out.
+            Missing cells are summed or integrated out.
 
         Returns
         -------
         list of Bunch
             One per layer, z0 first, of arrays whose first axis is the rows: ``b``, ``W`` and
-            ``gamma`` as in `TransverseIsing`, or ``mean`` and ``covariance`` in the data's units.
-            What is the same for every row is a read-only view.
+            ``gamma`` as in `TransverseIsing`, or ``mean`` and ``covariance``, which for the output
+            are in the data's units. A `Mixed` layer has only a ``mean``, with an entry for each
+            number and each level of a label. What is the same for every row is a read-only view.
         """
-        return self._layer_parameters(self._rows(X))
+        return self._layer_parameters(self._coded(X).rows)
 
     @property
     def _n_features_out(self) -> int:
         return self.architecture_["layers"][0].size
 
-    def _embed(self, rows: Any) -> np.ndarray:
-        return self._per_row(Posterior.embedding, rows, conservative=False)
+    def _read(self, X: Any, y: Any, reset: bool) -> Data:
+        return Data(self._read_X(X, reset))
 
-    def _read(self, X: Any, y: Any, reset: bool) -> tuple[Any, None]:
-        return validate_data(self, X, reset=reset, **TABLE), None
+    def _coded(self, X: Any, y: Any = None) -> Coded:
+        return self._code(Data(self._read_X(X, reset=False)))
 
-    def _read_row(self, given: Any) -> np.ndarray:
-        if (
-            np.ndim(given) == 1
-            and hasattr(given, "to_frame")
-            and hasattr(self, "feature_names_in_")
-        ):
-            given = given.to_frame().T.convert_dtypes()  # a pandas row, whose labels are checked
-        elif np.ndim(given) == 1:
-            given = np.reshape(given, (1, -1))
-        row = _dense(self._read(given, None, reset=False)[0])
-        if len(row) != 1:
-            raise ValueError(f"given must be one row, got {len(row)}.")
-        return row
+    def _embed(self, coded: Coded) -> np.ndarray:
+        """The mean and standard deviation of z0, of shape (n_rows, 2, n_components)."""
+        return self._per_row(Posterior.embedding, coded.rows)
+
+    def _impute(self, coded: Coded) -> np.ndarray:
+        return self._expected(coded.rows)
+
+    def _draw(self, n_samples: int, given: Coded | None, rng: np.random.Generator) -> np.ndarray:
+        """The numbers of the modelled columns."""
+        if given is None:
+            values = self._posterior().sample(np.empty((n_samples, 0)), rng)
+        else:
+            values = self._posterior().sample_given(given.rows, n_samples, rng)
+        return self._decode(values, rng)
 
     def _check_scoring(self) -> None:
         super()._check_scoring()
@@ -269,18 +265,7 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         else:
             check_number(self.abc_delta, "abc_delta")
 
-    def _as_table(self, values: np.ndarray, like: Any = None) -> Any:
-        """Rows of features in the container that `set_output` chose, indexed as `like` is."""
+    def _container(self) -> str:
+        """What `set_output` chose."""
         config = getattr(self, "_sklearn_output_config", {})
-        container = config.get("transform", get_config()["transform_output"])
-        if container == "default":
-            return values
-        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(values.shape[1])])
-        wrapper = FunctionTransformer(lambda _: values, feature_names_out=lambda *_: names)
-        return wrapper.set_output(transform=container).fit_transform(
-            values if like is None else like
-        )
-
-
-def _dense(table: Any) -> np.ndarray:
-    return np.array(table.toarray() if sparse.issparse(table) else table, np.float64)
+        return config.get("transform", get_config()["transform_output"])

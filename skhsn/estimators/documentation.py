@@ -9,9 +9,10 @@ Documented = TypeVar("Documented", bound=type)
 _PARAMETERS = {
     "n_components": ("int", "Units in z0, and so columns of `transform`."),
     "latent_qubits": (
-        "tuple of int",
-        "Sizes of the quantum layers between z0 and the output. Up to 6 qubits are summed over "
-        "exactly; larger layers are sampled. The first one limits the useful n_components.",
+        'tuple of int or "auto"',
+        "Sizes of the quantum layers below z0. Up to 6 qubits are summed over exactly; larger "
+        'layers are sampled. "auto" is one layer that suits `n_components`, with a Gaussian layer '
+        "below it where its states would be too few.",
     ),
     "layers": (
         "list of Layer",
@@ -20,7 +21,28 @@ _PARAMETERS = {
     ),
     "n_hidden": ("int", "Hidden qubits, coupled to the visible ones and to each other."),
     "quantum": ("bool", "False gives the classical Boltzmann machine."),
-    "hidden_layer_sizes": ("tuple of int", "Widths of the hidden layers in each network."),
+    "hidden_layer_sizes": (
+        'tuple of int or "auto"',
+        'Widths of the hidden layers in each network. "auto" is two that grow with the table.',
+    ),
+    "label_weight": (
+        "float",
+        "Above 0, ``fit(X, y)`` also shapes z0 to predict y. 1 is a good balance at any width.",
+    ),
+    "covariates": (
+        "list of str or int",
+        "Columns that the decoder sees, so that z0 need not explain them: batch, sex, age.",
+    ),
+    "column_types": (
+        '"auto", str or dict',
+        'Overrides the inferred types with "categorical", "ordinal", "integer" or "continuous": '
+        "one for all columns, or a dict by name or position.",
+    ),
+    "n_bins": (
+        'int or "auto"',
+        'The most bins of an ordered column, which takes one qubit fewer. "auto" gives a short '
+        "scale all its levels where the table's size allows, and any other column two bins.",
+    ),
     "activation": ('{"tanh", "relu"}', 'Of the hidden layers. Try "relu" for wide networks.'),
     "sampler": (
         '{"trotter", "ctqmc", "aux", "neal", "dwave", "exact"} or Sampler',
@@ -43,17 +65,17 @@ _PARAMETERS = {
         'every row. "auto" is conditional up to 200 couplings (20 fully connected columns).',
     ),
     "connectivity": (
-        "array-like or sparse matrix of shape (n_units, n_units)",
-        "Which of the output layer's units are coupled. None couples all pairs.",
+        "array-like or sparse matrix of shape (n_features, n_features)",
+        "Which columns are coupled in the output layer. None couples all pairs.",
     ),
     "covariance_type": (
         '{"auto", "full", "diag", "spherical"}',
-        'Of the output layer. "auto" is full up to 64 columns and diagonal beyond.',
+        'Of a Gaussian output. "auto" is full up to 64 columns and diagonal beyond.',
     ),
     "binarize": (
         '"median", float or None',
-        'A column with at most two values keeps them. "median" cuts any other at its training '
-        "median, and None refuses it. A number cuts every column there.",
+        'None models the table as it is. "median" models the paper\'s table of bits instead, with '
+        "each column of over two values cut at its training median. A number cuts all there.",
     ),
     "objective": (
         '{"elbo", "qelbo", "iwae"}',
@@ -100,13 +122,13 @@ _PARAMETERS = {
     ),
     "abc_delta": (
         'float or "auto"',
-        'The tolerance of `score`: a Hamming distance for binary data ("auto" is 2), or a '
-        'bandwidth in standard deviations for continuous data ("auto" is 0.1).',
+        "Above 0, `score` is the paper's ABC likelihood with this tolerance: a Hamming distance "
+        'for bits ("auto" is 2), or a bandwidth for a Gaussian output ("auto" is 0.1).',
     ),
     "score_effort": (
         "float",
-        "Multiplies the samples behind estimated likelihoods, and their annealing steps by its "
-        "square root. It can be changed after `fit`.",
+        "Multiplies the work behind estimated likelihoods, imputations and samples. "
+        " It can be changed after `fit`.",
     ),
     "n_jobs": ("int or None", "Threads for sampling and scoring. Results do not depend on it."),
     "random_state": (
@@ -119,19 +141,13 @@ _PARAMETERS = {
 _ATTRIBUTES = """\
 history_ : Bunch
     ``epoch``, and the mean ``train`` and ``validation`` log-likelihood at each check. These are
-    quick estimates on a subsample, in standardised units for continuous data.
+    quick estimates on a subsample, of the rows as the output layer codes them.
 n_iter_ : int
     Passes made over the data.
 n_steps_ : int
     Gradient steps made.
-thresholds_ : ndarray of shape (n_columns,)
-    For binary data, each column's cut.
-levels_ : ndarray of shape (2, n_columns)
-    For binary data, the values that stand for the two sides.
-mean_ : ndarray of shape (n_columns,)
-    For continuous data, each column's mean.
-scale_ : ndarray of shape (n_columns,)
-    For continuous data, each column's standard deviation.
+column_types_ : dict
+    Each column's type, by name or position.
 sampler_ : Sampler
     The sampler that was used.
 sampler_diagnostics_ : dict
@@ -149,6 +165,20 @@ feature_names_in_ : ndarray of shape (n_features,)
 """
 
 
+_OF_SPINS = """\
+qubit_columns_ : ndarray of shape (n_qubits,)
+    Under an output layer of spins, each qubit's column; -1 for a hidden one.
+thresholds_ : ndarray of shape (n_columns,)
+    There, the number above which a column's first qubit is +1.
+levels_ : ndarray of shape (2, n_columns)
+    There, a column's mean on either side of that; under `binarize`, its median.
+"""
+_OF_GAUSSIANS = """\
+mean_, scale_ : ndarray of shape (n_columns,)
+    Under a Gaussian output, each column's mean and standard deviation.
+"""
+
+
 def documented(cls: Documented) -> Documented:
     """Insert the Parameters and Attributes sections ahead of a docstring's Examples."""
     signature = inspect.signature(cls).parameters
@@ -157,6 +187,10 @@ def documented(cls: Documented) -> Documented:
         if name in signature:
             lines.append(f"{name} : {kind}, default={signature[name].default!r}")
             lines.append(textwrap.indent(textwrap.fill(meaning, 90), "    "))
-    sections = "\n".join([*lines, "", "Attributes", "----------", _ATTRIBUTES, "Examples\n"])
+    attributes = getattr(cls, "_own_attributes", "") + _OF_SPINS * ("binarize" in signature)
+    attributes += _OF_GAUSSIANS * ("covariance_type" in signature or "layers" in signature)
+    sections = "\n".join(
+        [*lines, "", "Attributes", "----------", attributes + _ATTRIBUTES, "Examples\n"]
+    )
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("Examples\n", sections, 1)
     return cls

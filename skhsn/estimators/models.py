@@ -1,5 +1,7 @@
 """The named models. Each only declares its layers."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,47 +9,63 @@ from sklearn.base import clone
 
 from skhsn._checks import check_count
 from skhsn._storage import stored
+from skhsn.columns import Summary, Table
+from skhsn.estimators import sizing
 from skhsn.estimators.base import first_parameter
-from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
+from skhsn.estimators.embedding import EmbeddingModel
 from skhsn.estimators.settings import check_sizes
-from skhsn.layers import Boltzmann, Gaussian, Layer, QuantumBoltzmann
+from skhsn.layers import Boltzmann, Gaussian, Layer, Mixed, QuantumBoltzmann
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _LatentModel(DensityModel):
+class _Model(EmbeddingModel):
+    def _model_of_covariates(self) -> HSN:
+        n_latent = len(self.predictors_.schema.columns) - 1
+        return HSN([Gaussian(n_latent)] * (n_latent > 0) + [Mixed()], random_state=0)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _NamedModel(_Model):
     n_components: int = first_parameter(2)
 
     def _top_size(self) -> int:
         return check_count(self.n_components, "n_components")
 
+    def _quantum_layers(self, sizes: Any, gamma: float, columns: Summary) -> list[Layer]:
+        if isinstance(sizes, str) and sizes == "auto":
+            sizes = sizing.latent_qubits(columns.n_rows, self._top_size())
+        return [QuantumBoltzmann(size, gamma=gamma) for size in check_sizes(sizes, "latent_qubits")]
+
+    def _bridge(self, columns: Summary) -> Layer:
+        return Gaussian(sizing.bridge_size(columns.n_rows, len(columns.columns), self._top_size()))
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _BinaryModel(_LatentModel):
+class _BoltzmannModel(_NamedModel):
     couplings: str = "auto"
     connectivity: Any = None
-    binarize: str | float | None = "median"
+    binarize: str | float | None = None
+    n_bins: int | str = "auto"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _ContinuousModel(_LatentModel):
+class _Autoencoder(_NamedModel):
     covariance_type: str = "diag"
 
-    def _output(self) -> Layer:
-        return Gaussian(covariance_type=self.covariance_type)
-
-
-def _quantum_layers(sizes: Any, gamma: float) -> list[Layer]:
-    return [QuantumBoltzmann(size, gamma=gamma) for size in check_sizes(sizes, "latent_qubits")]
+    def _below_spins(self, columns: Summary) -> list[Layer]:
+        """A few spins carry little through independent columns, so a Gaussian goes between."""
+        output = Gaussian(covariance_type=self.covariance_type).suit(columns)
+        return [self._bridge(columns), output] if isinstance(output, Mixed) else [output]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class BMp(_BinaryModel):
+class BMp(_BoltzmannModel):
     """A Gaussian latent that sets the parameters of a classical Boltzmann machine.
 
-    It models binary data, and is the classical twin of `QBMp`.
+    It is the classical twin of `QBMp`.
 
     Examples
     --------
@@ -58,15 +76,15 @@ class BMp(_BinaryModel):
     (100, 2)
     """
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         return [Gaussian(self._top_size()), Boltzmann(None, self.couplings, self.connectivity)]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class QBMp(_BinaryModel):
-    """A Gaussian latent that sets the parameters of a quantum Boltzmann machine, for binary data.
+class QBMp(_BoltzmannModel):
+    """A Gaussian latent that sets the parameters of a quantum Boltzmann machine.
 
     Examples
     --------
@@ -79,7 +97,7 @@ class QBMp(_BinaryModel):
 
     gamma: float = 0.5
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         output = QuantumBoltzmann(None, self.couplings, self.connectivity, self.gamma)
         return [Gaussian(self._top_size()), output]
 
@@ -87,8 +105,8 @@ class QBMp(_BinaryModel):
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class QBMh(_BinaryModel):
-    """A Gaussian latent above a hierarchy of quantum Boltzmann machines, for binary data.
+class QBMh(_BoltzmannModel):
+    """A Gaussian latent above a hierarchy of quantum Boltzmann machines.
 
     Examples
     --------
@@ -99,23 +117,26 @@ class QBMh(_BinaryModel):
     (3, 8)
     """
 
-    latent_qubits: tuple[int, ...] = (4,)
+    latent_qubits: tuple[int, ...] | str = "auto"
     gamma: float = 0.5
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         output = QuantumBoltzmann(None, self.couplings, self.connectivity, self.gamma)
-        return [
-            Gaussian(self._top_size()),
-            *_quantum_layers(self.latent_qubits, self.gamma),
-            output,
-        ]
+        quantum = self._quantum_layers(self.latent_qubits, self.gamma, columns)
+        top = Gaussian(self._top_size())
+        if (
+            isinstance(self.latent_qubits, str)
+            and self.n_components > sizing.MAX_UNBRIDGED_COMPONENTS
+        ):
+            return [top, *quantum, Gaussian(self.n_components), output]
+        return [top, *quantum, output]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class VAE(_ContinuousModel):
-    """The variational autoencoder: a Gaussian latent above a Gaussian output.
+class VAE(_Autoencoder):
+    """The variational autoencoder: a Gaussian latent above a Gaussian or mixed output.
 
     Examples
     --------
@@ -125,15 +146,15 @@ class VAE(_ContinuousModel):
     (150, 2)
     """
 
-    def _layers(self, table: Any) -> list[Layer]:
-        return [Gaussian(self._top_size()), self._output()]
+    def _layers(self, columns: Summary) -> list[Layer]:
+        return [Gaussian(self._top_size()), Gaussian(covariance_type=self.covariance_type)]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class DVAE(_ContinuousModel):
-    """The discrete variational autoencoder: a Boltzmann machine above a Gaussian output.
+class DVAE(_Autoencoder):
+    """The discrete variational autoencoder: a Boltzmann machine above a Gaussian or mixed output.
 
     Examples
     --------
@@ -143,15 +164,16 @@ class DVAE(_ContinuousModel):
     (150, 3)
     """
 
-    def _layers(self, table: Any) -> list[Layer]:
-        return [Boltzmann(self._top_size()), self._output()]
+    def _layers(self, columns: Summary) -> list[Layer]:
+        return [Boltzmann(self._top_size()), *self._below_spins(columns)]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class QVAE(_ContinuousModel):
-    """The quantum variational autoencoder: a quantum Boltzmann machine above a Gaussian output.
+class QVAE(_Autoencoder):
+    """The quantum variational autoencoder: a quantum Boltzmann machine above a Gaussian or mixed
+    output.
 
     Examples
     --------
@@ -163,15 +185,15 @@ class QVAE(_ContinuousModel):
 
     gamma: float = 0.5
 
-    def _layers(self, table: Any) -> list[Layer]:
-        return [QuantumBoltzmann(self._top_size(), gamma=self.gamma), self._output()]
+    def _layers(self, columns: Summary) -> list[Layer]:
+        return [QuantumBoltzmann(self._top_size(), gamma=self.gamma), *self._below_spins(columns)]
 
 
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class QVAEh(_ContinuousModel):
-    """A hierarchy of quantum Boltzmann machines above a Gaussian output, for continuous data.
+class QVAEh(_Autoencoder):
+    """A hierarchy of quantum Boltzmann machines above a Gaussian or mixed output.
 
     Examples
     --------
@@ -182,13 +204,21 @@ class QVAEh(_ContinuousModel):
     (150,)
     """
 
-    latent_qubits: tuple[int, ...] = (4,)
+    latent_qubits: tuple[int, ...] | str = "auto"
     gamma: float = 0.5
     covariance_type: str = "auto"
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         top = QuantumBoltzmann(self._top_size(), gamma=self.gamma)
-        return [top, *_quantum_layers(self.latent_qubits, self.gamma), self._output()]
+        quantum = self._quantum_layers(self.latent_qubits, self.gamma, columns)
+        below = self._below_spins(columns)
+        if (
+            len(below) == 1
+            and isinstance(self.latent_qubits, str)
+            and sizing.needs_bridge(columns.n_rows, len(columns.columns), self.n_components)
+        ):
+            below.insert(0, self._bridge(columns))
+        return [top, *quantum, *below]
 
 
 class LayerList:
@@ -215,6 +245,9 @@ class LayerList:
             self.layers[int(index)] = clone(self.layers[int(index)]).set_params(**{name: value})
         return self
 
+    def _takes_bits(self, table: Table) -> bool:
+        return self.layers is None or self._given_layers()[-1].binary
+
     def _given_layers(self) -> list[Layer]:
         layers = self.layers
         if not isinstance(layers, list | tuple) or not all(isinstance(z, Layer) for z in layers):
@@ -227,10 +260,10 @@ class LayerList:
 @stored
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class HSN(LayerList, DensityModel):
+class HSN(LayerList, _Model):
     """A hybrid stochastic network: any stack of Gaussian, Boltzmann and quantum layers.
 
-    The last layer decides whether the data are binary or continuous. ``layers=None`` is `QBMp`.
+    The last layer decides how the columns are coded. ``layers=None`` is `QBMp`.
 
     Examples
     --------
@@ -243,7 +276,8 @@ class HSN(LayerList, DensityModel):
     """
 
     layers: list[Layer] | None = first_parameter(None)
-    binarize: str | float | None = "median"
+    binarize: str | float | None = None
+    n_bins: int | str = "auto"
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         return [Gaussian(2), QuantumBoltzmann()] if self.layers is None else self._given_layers()

@@ -1,5 +1,7 @@
 """A single Boltzmann machine. Its hidden qubits are columns that are always missing."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,10 +9,10 @@ import numpy as np
 
 from skhsn._checks import check_count, check_option
 from skhsn._storage import stored
-from skhsn.estimators.base import first_parameter
+from skhsn.columns import Summary
+from skhsn.estimators.base import Coded, first_parameter
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
-from skhsn.inference.posterior import Posterior
 from skhsn.layers import Boltzmann, Layer, QuantumBoltzmann
 from skhsn.layers.initialisation import principal_components
 from skhsn.layers.stack import Rows, Stack
@@ -20,7 +22,7 @@ from skhsn.layers.stack import Rows, Stack
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class QBM(DensityModel):
-    """One quantum Boltzmann machine, with optional hidden qubits, for binary data.
+    """One quantum Boltzmann machine, with optional hidden qubits.
 
     It is trained on the likelihood itself. `transform` gives the hidden qubits' means or, without
     hidden qubits, each visible qubit's local field ``b + W s``. The learned Hamiltonian is in
@@ -38,8 +40,9 @@ class QBM(DensityModel):
     quantum: bool = True
     gamma: float = 0.5
     connectivity: Any = None
-    binarize: str | float | None = "median"
-    hidden_layer_sizes: tuple[int, ...] = field(default=(), init=False)  # it has no network
+    binarize: str | float | None = None
+    n_bins: int | str = "auto"
+    hidden_layer_sizes: tuple[int, ...] | str = field(default=(), init=False)  # it has no network
     activation: str = field(default="tanh", init=False)
 
     @property
@@ -61,33 +64,41 @@ class QBM(DensityModel):
         stack = self._stack()
         return stack.output.describe(stack.decoders[0].forward(np.empty((1, 0)))[0])
 
-    def _layers(self, table: Any) -> list[Layer]:
+    def _layers(self, columns: Summary) -> list[Layer]:
         if check_option(self.quantum, "quantum", (True, False)):
             return [QuantumBoltzmann(connectivity=self.connectivity, gamma=self.gamma)]
         return [Boltzmann(connectivity=self.connectivity)]
 
-    def _n_unobserved(self) -> int:
+    def _n_hidden(self) -> int:
         return check_count(self.n_hidden, "n_hidden", low=0)
 
     def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         """An uncoupled hidden qubit is a saddle point, so each starts on a principal component."""
         super()._initialise(stack, rows, rng)
         layer: Any = stack.output
-        axes, spread = principal_components(stack.features(rows), self.n_hidden, rng)
+        axes, spread = principal_components(stack.centred(rows.values), self._n_free, rng)
         loadings = 0.3 * spread[:, None] * axes + rng.normal(0, 0.03, axes.shape)
-        hidden = layer.graph.second - self.n_features_in_
+        hidden = layer.graph.second - (layer.size - self._n_free)
         edges = np.flatnonzero(hidden >= 0)
         layer.weights["couplings"][0, edges] = loadings[hidden[edges], layer.graph.first[edges]]
 
     @property
-    def _n_features_out(self) -> int:
-        return self.architecture_["layers"][0].size - self.n_features_in_ or self.n_features_in_
+    def _n_free(self) -> int:
+        return int((self.coding_.unit_columns < 0).sum())
 
-    def _embed(self, rows: Rows) -> np.ndarray:
-        spins, incomplete = rows.values.astype(np.float64), rows.incomplete()
-        if incomplete.any():
-            holed = rows.take(incomplete)
-            spins[incomplete] = self._per_row(Posterior.completed, holed, conservative=False)
-        if spins.shape[1] > self.n_features_in_:
-            return spins[:, self.n_features_in_ :].clip(-1, 1)
-        return self.biases_ + spins @ self.couplings_
+    @property
+    def _n_features_out(self) -> int:
+        return self._n_free or self.coding_.size
+
+    def _embed(self, coded: Coded) -> np.ndarray:
+        spins = coded.rows.values.astype(np.float64)
+        if (holed := ~spins.all(axis=1)).any():
+            rows = coded.rows.take(np.flatnonzero(holed))
+            spins[holed] = self._per_row(
+                lambda post, part: post.expectation(part, np.positive), rows
+            )
+        variance = np.maximum(1 - spins**2, 0)
+        if self._n_free:
+            return np.stack([spins.clip(-1, 1), np.sqrt(variance)], axis=1)[..., -self._n_free :]
+        W = self.couplings_
+        return np.stack([self.biases_ + spins @ W, np.sqrt(variance @ W**2)], axis=1)

@@ -1,9 +1,8 @@
-"""Merge repeated rows, and split their counts between training and validation."""
+"""Find and merge repeated rows."""
 
 import numpy as np
 
-# NumPy's multivariate hypergeometric draw takes fewer than 1e9 items in all.
-_MAX_ITEMS = 5e8
+from skhsn.layers.stack import Rows
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -30,20 +29,15 @@ def merge_rows(rows: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.nda
     return distinct, np.bincount(inverse, weight)
 
 
-def split_weight(
-    weight: np.ndarray, fraction: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation weights, as if the rows were split at random before merging.
-
-    A weight counts as the nearest whole number of equal items, at least one. Validation gets
-    `fraction` of the items, which may round to none; training always keeps one.
-    """
-    item_size = max(1.0, np.sum(weight / _MAX_ITEMS))
-    n_items = np.maximum(np.rint(weight / item_size), 1).astype(np.int64)
-    total = int(n_items.sum())
-    held_out = rng.multivariate_hypergeometric(n_items, min(round(fraction * total), total - 1))
-    item_weight = weight / n_items
-    return (n_items - held_out) * item_weight, held_out * item_weight
+def distinct_coded(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """`distinct_rows` for all the parts of coded rows together."""
+    distinct, inverse = distinct_rows(rows.values)
+    if others := [distinct_rows(part)[1] for part in rows[1:] if part.size]:
+        inverse = distinct_rows(np.column_stack([inverse, *others]))[1]
+    first = np.empty(inverse.max() + 1, np.int64)
+    first[inverse] = np.arange(len(inverse))
+    values = rows.values[first] if others else distinct
+    return Rows(values, rows.inputs[first], rows.labels[first]), inverse
 
 
 def _sort_keys(rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skhsn._numerics.compile import kernel
-from skhsn.layers.weights import Weights
+from skhsn.layers.weights import WeightVector
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _AVERAGED_SHARE = 0.1  # of the steps so far
@@ -14,7 +14,7 @@ _STATE = ("current", "anchor", "mean", "square", "average")
 
 
 class Adam:
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: WeightVector) -> None:
         self.weights, self.n_steps = weights, 0
         self.current, self.anchor = weights.vector, weights.vector.copy()
         self.average = weights.vector.copy()

@@ -1,58 +1,55 @@
 """Bounds on the log-likelihood of a batch, and estimates of their gradients."""
 
-from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhsn._numerics.logs import log_sum_exp
-from skhsn.inference.particles import Node, Particles
+from skhsn._numerics import noise
+from skhsn._numerics.logs import log_sum_exp, normalise
+from skhsn.inference import labels, tuning
+from skhsn.inference.particles import Link, Node, Particles
 from skhsn.layers.base import Accuracy, Training
 from skhsn.layers.stack import Rows, Stack
-from skhsn.samplers.base import Context
-
-_TABLE_BUDGET = 2.0**22
-_TABLE_LIFETIME = 4
-_MIN_DRAWS = 128
 
 
-@dataclass(frozen=True)
-class Objective:
+class Objective(NamedTuple):
     """`kind` is "elbo", "qelbo" or "iwae". With `by_score`, no latent is reparameterised."""
 
     kind: str = "elbo"
     n_particles: int = 1
     by_score: bool = False
+    label_weight: float = 0.0  # nats per nat of a label's log-probability
+    dropout: float = 0.0  # share of the encoders' inputs that each step hides
 
 
 class Bound:
     """One stack's objective. `evaluate` writes the gradient to ``stack.all_weights.gradient``."""
 
     def __init__(
-        self, stack: Stack, objective: Objective, context: Context, rng: np.random.Generator
+        self, stack: Stack, objective: Objective, context: Any, rng: np.random.Generator
     ) -> None:
-        self.stack, self.objective, self.context, self.rng = stack, objective, context, rng
+        self.stack, self.objective, self.rng = stack, objective, rng
         self.n_particles = objective.n_particles if stack.proposals else 1
-        latents = enumerate(stack.layers[:-1])
-        self.summed = {k: Node.of_states(z.size) for k, z in latents if k not in stack.proposals}
+        latents = range(stack.n_ancestors, len(stack.layers) - 1)
+        self.summed = {
+            k: Node.of_states(stack.states(k)) for k in latents if k not in stack.proposals
+        }
         self.scored = [k for k in stack.proposals if objective.by_score or stack.binary[k]]
         # A fully reparameterised ELBO has a gradient that needs no probabilities at all.
-        self.needs_values = bool(self.summed or self.scored) or objective.kind == "iwae"
-        self.n_steps = [8] * len(stack.layers)
-        self.memos: list[dict[str, np.ndarray]] = [{} for _ in stack.layers]
-        self.n_calls = 0
+        self.needs_values = objective.kind == "iwae" or any(
+            [self.summed, self.scored, stack.n_ancestors]
+        )
+        self.training = Training(context, rng, 0, objective.kind == "qelbo")
 
     def evaluate(self, rows: Rows, weight: np.ndarray, with_value: bool = False) -> float | None:
         """An estimate of the weighted bound, if it is asked for or comes free."""
         stack, shape = self.stack, (len(weight), self.n_particles)
-        features = stack.features(rows) if stack.proposals else rows.inputs
-        nodes, encoded = dict(self.summed), {}
-        for k, proposal in stack.proposals.items():
-            outputs, activations = stack.encoders[k].forward(features)
-            encoded[k] = (outputs[:, None], activations)
-            noise = self.rng.uniform(1e-12, 1, (*shape, proposal.size))
-            values, fed = proposal.draw(outputs[:, None], noise)
-            nodes[k] = Node(values[:, :, None], fed[:, :, None], False)
-        particles = Particles(stack, rows, [nodes[k] for k in range(len(nodes))])
+        nodes, encoded = self.summed | self._ancestors(), self._encode(rows)
+        for k, (outputs, _) in encoded.items():
+            uniform = self.rng.uniform(1e-12, 1, (*shape, stack.layers[k].size))
+            nodes[k] = Node.of_particles(stack.proposals[k].draw(outputs, uniform))
+        latents = [nodes[k] for k in range(len(nodes))]
+        particles = Particles(stack, rows, latents, n_ancestors=stack.n_ancestors)
 
         value, share, signal = None, np.full(shape, 1 / shape[1]), np.zeros(shape)
         if self.needs_values or with_value:
@@ -61,59 +58,91 @@ class Bound:
                 for k, (outputs, _) in encoded.items()
             )
             seeds = self.rng.integers(2**64, size=shape[0], dtype=np.uint64)
-            log_weight = particles.weigh(seeds, self._accuracies(particles))
+            log_weight = particles.weigh(lambda link, _: self._log_prob(link, seeds))
             bounds, share, signal = _combine(log_weight, self.objective.kind == "iwae")
             value = float(weight @ bounds)
             if stack.smoothed:  # the smoothing carries the gradient of everything below z0
                 signal = _combine(particles.log_probs[0][..., 0, 0] - particles.log_proposal)[2]
         share, signal = share * weight[:, None], signal * weight[:, None]
 
-        d_nodes = self._decoder_gradients(particles, share)
+        label_weight, d_top, steering = self.objective.label_weight * weight, np.zeros(1), {}
+        if stack.classifier and 0 in encoded:
+            d_top = labels.steer_encoder(stack, encoded[0][0], rows.labels, label_weight, self.rng)
+        elif stack.classifier:
+            steering = labels.steer_sums(stack, particles, share, rows.labels, label_weight)
+        d_nodes = self._decoder_gradients(particles, share, steering)
         for k, (outputs, activations) in encoded.items():
-            proposal, values, fed = stack.proposals[k], nodes[k].values[:, :, 0], nodes[k].fed
+            proposal, values, inputs = stack.proposals[k], *(a[:, :, 0] for a in nodes[k][:2])
             d_outputs = np.zeros(1)
             if k in self.scored:
                 d_outputs = signal[..., None] * proposal.score(outputs, values)
             if k in d_nodes:
-                d_fed = d_nodes[k].reshape(values.shape)
-                d_outputs = d_outputs + proposal.pathwise(outputs, fed[:, :, 0], d_fed, share)
-            stack.encoders[k].backward(activations, d_outputs.sum(axis=1), to_inputs=False)
+                d_inputs = d_nodes[k].reshape(values.shape)
+                d_outputs = d_outputs + proposal.pathwise(outputs, inputs, d_inputs, share)
+            d_outputs = d_outputs.sum(axis=1) + (d_top if k == 0 else 0)
+            stack.encoders[k].backward(activations, d_outputs, to_inputs=False)
         return value
 
-    def _accuracies(self, particles: Particles) -> list[Accuracy]:
-        exact = self.context.exact
-        accuracy = Accuracy(
-            table_budget=np.inf if exact else _TABLE_BUDGET,
-            conservative=False,
-            rough=not exact,
-            bound=self.objective.kind == "qelbo",
-        )
-        # Summed states may be weighed by tables a few steps old: any Q gives a valid bound.
-        is_due = exact or bool(self.scored) or self.n_calls % _TABLE_LIFETIME == 0
-        self.memos = [{} if is_due else memo for memo in self.memos]
-        self.n_calls += 1
-        return [
-            replace(accuracy, shared=link.parent.shared, n_steps=n_steps, memo=memo)
-            for link, n_steps, memo in zip(particles.links, self.n_steps, self.memos, strict=True)
-        ]
+    def _encode(self, rows: Rows) -> dict[int, tuple[np.ndarray, list[np.ndarray]]]:
+        """Each encoder's outputs, with an axis for the particles, and its activations."""
+        if not self.stack.encoders:
+            return {}
+        features = self.stack.features(rows)
+        if dropout := self.objective.dropout:
+            values = features[:, : self.stack.coding.n_features]
+            values *= (self.rng.random(values.shape, np.float32) >= dropout) / (1 - dropout)
+        passes = {k: encoder.forward(features) for k, encoder in self.stack.encoders.items()}
+        return {k: (outputs[:, None], activations) for k, (outputs, activations) in passes.items()}
 
-    def _decoder_gradients(self, particles: Particles, share: np.ndarray) -> dict[int, np.ndarray]:
-        """Write the decoders' gradients, and return those of the reparameterised latents."""
+    def _ancestors(self) -> dict[int, Node]:
+        if not self.stack.n_ancestors:
+            return {}
+        seeds = self.rng.integers(2**64, size=tuning.N_TRAINING_ANCESTORS, dtype=np.uint64)
+        draws = self.stack.ancestors(
+            self.stack.n_ancestors, seeds, Accuracy(tuning.VALIDATION_EFFORT)
+        )
+        return {k: Node.of_states(*draw) for k, draw in enumerate(draws)}
+
+    def _log_prob(self, link: Link, row_seeds: np.ndarray) -> np.ndarray:
+        seeds, training = link.seeds(row_seeds), self.training
+        if link.parent.shared:
+            seeds = noise.spawn(seeds, link.n_machines).T
+            # Summed states may be weighed by weights a few steps old: any Q gives a valid bound.
+            if not self.scored:
+                training = training._replace(lifetime=tuning.TABLE_LIFETIME)
+        return link.layer.weigh(link.theta, link.values, seeds, training)
+
+    def _decoder_gradients(
+        self, particles: Particles, share: np.ndarray, steering: dict[int, np.ndarray]
+    ) -> dict[int, np.ndarray]:
+        """Write the decoders' gradients, and return those of the reparameterised latents.
+
+        `steering` adds to the weights of some links' (machine, value) pairs.
+        """
         stack = self.stack
         # Importance weights leave only a particle or two per row that matter.
         per_row = min(2, share.shape[1]) if self.objective.kind == "iwae" else share.shape[1]
-        n_draws = max(_MIN_DRAWS * (1 if stack.proposals else 4), len(share) * per_row)
-        training = Training(self.context, self.rng, n_draws, self.objective.kind == "qelbo")
+        n_draws = max(
+            tuning.MIN_SAMPLER_DRAWS * (1 if stack.proposals else 4), len(share) * per_row
+        )
+        training = self.training._replace(n_draws=n_draws)
         pathwise = [k for k in stack.proposals if k not in self.scored or stack.smoothed]
-        d_nodes = {k: np.zeros((share.size, stack.layers[k].size)) for k in pathwise}
+        d_nodes = {k: np.zeros((*share.shape, stack.layers[k].size)) for k in pathwise}
         for link, weight in zip(particles.links, particles.marginals(share)[1:], strict=True):
-            k, pairs = link.index, particles.pair_weights(link, weight)
-            d_theta, d_values = link.layer.gradient(link.theta, link.values, pairs, training)
-            d_parent = stack.decoders[k].backward(link.activations, d_theta, k - 1 in d_nodes)
+            k, (theta, activations) = link.index, link.forward
+            if k < stack.n_ancestors:  # each draw belongs to its own parent
+                pairs = weight.sum(axis=(0, 1)).reshape(len(theta), -1)
+                values = link.child.values.reshape(*pairs.shape, -1)
+            else:
+                pairs, values = particles.pair_weights(link, weight), link.values
+            if k in steering:  # a sampler takes no negative weights
+                pairs = np.maximum(pairs + steering[k], -np.inf if link.layer.closed_form else 0)
+            d_theta, d_values = link.layer.gradient(theta, values, pairs, training)
+            d_parent = link.decoder.backward(activations, d_theta, k - 1 in d_nodes)
             if d_parent is not None:
-                d_nodes[k - 1] += d_parent
+                d_nodes[k - 1] += d_parent[:, : d_nodes[k - 1].shape[2]].reshape(*share.shape, -1)
             if k in d_nodes and d_values is not None:
-                d_nodes[k] += link.to_table(d_values).sum(axis=2).reshape(share.size, -1)
+                d_nodes[k] += link.to_table(d_values).sum(axis=2)[:, :, 0]
         return d_nodes
 
 
@@ -130,8 +159,7 @@ def _combine(
     if not importance:
         share = np.full(log_weight.shape, 1 / count)
         return log_weight.mean(axis=1), share, (log_weight - others) / count
-    total = log_sum_exp(log_weight, 1, keepdims=True)
-    share = np.exp(log_weight - total)
+    total, share = normalise(log_weight, 1)
     # VIMCO (Mnih and Rezende, 2016): the bound again, with one particle at the others' mean.
     replaced = np.where(np.eye(count, dtype=bool), others[:, :, None], log_weight[:, None])
-    return total[:, 0] - np.log(count), share, total - log_sum_exp(replaced, 2) - share
+    return total - np.log(count), share, total[:, None] - log_sum_exp(replaced, 2) - share

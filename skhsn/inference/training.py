@@ -8,17 +8,16 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from skhsn._numerics.resampling import systematic
+from skhsn.inference import labels, tuning
 from skhsn.inference.adam import Adam
 from skhsn.inference.objectives import Bound, Objective
-from skhsn.inference.posterior import Effort, Posterior, annealing_steps
+from skhsn.inference.posterior import Posterior
+from skhsn.layers.base import Accuracy
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
-_MAX_STEPS = 6000
-_RELIABLE_VALIDATION_ROWS = 50
-_YOUNG_STEPS = 300
 _ABSURD_WEIGHT = 1e5  # beyond this, rounding in float32 chains can pass for a good score
-_CHECKED_CELLS = 2**16
 _MAX_REPEATS_PER_EPOCH = 100  # keeps an epoch finite under huge sample weights
 
 
@@ -26,28 +25,28 @@ class _Diverged(Exception):
     """The weights are past saving, and must not reach a sampler or a score."""
 
 
-class Sample(NamedTuple):
+class WeightedRows(NamedTuple):
     """Distinct rows and their positive weights."""
 
     rows: Rows
     weight: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, weight: np.ndarray) -> "Sample":
+    def of(cls, rows: Rows, weight: np.ndarray) -> "WeightedRows":
         kept = weight > 0
         return cls(rows, weight) if kept.all() else cls(rows.take(kept), weight[kept])
 
     def typical(self, count: int, rng: np.random.Generator) -> Rows:
         """Up to `count` rows of equal weight."""
         count = max(1, min(count, round(self.weight.sum())))
-        return self.rows.take(_systematic(self.weight, count, rng))
+        return self.rows.take(systematic(self.weight, count, rng.random()))
 
-    def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
+    def at_most(self, count: int, rng: np.random.Generator) -> "WeightedRows":
         """An unbiased subsample, for statistics that do not need every row."""
         if len(self.weight) <= count:
             return self
-        index, repeats = np.unique(_systematic(self.weight, count, rng), return_counts=True)
-        return Sample(self.rows.take(index), repeats.astype(np.float64))
+        index, repeats = np.unique(systematic(self.weight, count, rng.random()), return_counts=True)
+        return WeightedRows(self.rows.take(index), repeats.astype(np.float64))
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Schedule:
     verbose: bool = False
 
 
-class Trainer:
+class TrainingLoop:
     """After `run`, however it ends, `best` holds the weights to keep."""
 
     def __init__(
@@ -72,7 +71,7 @@ class Trainer:
         stack: Stack,
         objective: Objective,
         schedule: Schedule,
-        data: Sample,
+        data: WeightedRows,
         context: Context,
         rng: np.random.Generator,
         n_seen: float = 0.0,
@@ -87,28 +86,28 @@ class Trainer:
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))
         self.epoch_rows = max(1, n_rows)
         self.batch_size = min(
-            schedule.batch_size or (512 if stack.output.size <= 32 else 256), self.epoch_rows
+            schedule.batch_size or tuning.automatic_batch_size(stack.output.size), self.epoch_rows
         )
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
         self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
-        self.prior_weight = schedule.alpha * _prior_weight(total + n_seen)
+        self.prior_weight = schedule.alpha * tuning.prior_weight(total + n_seen)
         self.l1_penalty = schedule.coupling_penalty
         if self.l1_penalty is None:
-            self.l1_penalty = _automatic_l1(stack.output.size, total + n_seen)
+            self.l1_penalty = tuning.automatic_l1(stack.output.size, total + n_seen)
         self._order = np.empty(0, np.int64)
 
     @property
     def n_epochs(self) -> int:
         return max(1, -(-self.n_steps // self.steps_per_epoch))
 
-    def run(self, validation: Sample | None) -> None:
+    def run(self, validation: WeightedRows | None) -> None:
         schedule = self.schedule
-        max_steps = _automatic_steps(self.stack.output.size, self.epoch_rows)
+        max_steps = tuning.automatic_steps(self.stack.output.size, self.epoch_rows)
         if schedule.max_iter is not None:
             max_steps = schedule.max_iter * self.steps_per_epoch
         interval = int(np.clip(self.epoch_rows / 30, 25, 400))
-        n_checked = int(np.clip(_CHECKED_CELLS // self.stack.output.size, 128, 2048))
+        n_checked = int(np.clip(tuning.CHECKED_CELLS // self.stack.output.size, 128, 2048))
         monitored = {"train": self.data.at_most(n_checked // 4, self.rng)}
         if validation is not None:
             monitored["validation"] = validation.at_most(n_checked, self.rng)
@@ -152,7 +151,7 @@ class Trainer:
             self._check(monitored, False)
             try:
                 for _ in range(self.steps_per_epoch):
-                    maturity = min(1, _YOUNG_STEPS / (self.adam.n_steps + 1))
+                    maturity = min(1, tuning.YOUNG_STEPS / (self.adam.n_steps + 1))
                     self._step(np.sqrt(min(1, self.batch_size / 128) * maturity))
                 is_sound = self._check(monitored, False)
             except _Diverged:
@@ -170,7 +169,7 @@ class Trainer:
         rows, weight = self.data
         if not self.is_full_batch:
             if len(self._order) < self.batch_size:
-                fresh = self.rng.permutation(_systematic(weight, self.epoch_rows, self.rng))
+                fresh = self.rng.permutation(systematic(weight, self.epoch_rows, self.rng.random()))
                 self._order = np.concatenate([self._order, fresh])
             batch, self._order = self._order[: self.batch_size], self._order[self.batch_size :]
             rows, weight = rows.take(batch), np.ones(len(batch))
@@ -181,13 +180,12 @@ class Trainer:
         if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:
             raise _Diverged
 
-    def _check(self, monitored: dict[str, Sample], by_validation: bool) -> bool:
+    def _check(self, monitored: dict[str, WeightedRows], by_validation: bool) -> bool:
         """Score the averaged weights, and keep them if they are the best, or else the latest."""
         vector = self.stack.all_weights.vector
         current, vector[:] = vector.copy(), self.adam.average
-        posterior = Posterior(self.stack, 0, _check_effort(self.stack))
-        each = {name: posterior.log_likelihood(rows) for name, (rows, _) in monitored.items()}
-        self.bound.n_steps = [max(4, steps // 2) for steps in annealing_steps(self.stack)]
+        posterior = Posterior(self.stack, 0, Accuracy(tuning.VALIDATION_EFFORT))
+        each = {name: self._score(posterior, rows) for name, (rows, _) in monitored.items()}
         vector[:] = current
 
         self.history["epoch"].append(self.n_steps / self.steps_per_epoch)
@@ -204,6 +202,13 @@ class Trainer:
             self.best = self.adam.average.copy()
         return improved
 
+    def _score(self, posterior: Posterior, rows: Rows) -> np.ndarray:
+        scores = posterior.log_likelihood(rows)
+        if self.stack.classifier and rows.labels.size:
+            log_prob = labels.log_prob(self.stack, posterior.embedding(rows)[:, 0], rows.labels)
+            scores += self.bound.objective.label_weight * log_prob
+        return scores
+
     def _compare(self, scores: np.ndarray, weight: np.ndarray) -> tuple[bool, bool]:
         """Whether these validation scores are worth keeping, and whether they are a new record.
 
@@ -215,39 +220,10 @@ class Trainer:
         if mean > 0:
             self._record = scores
         error = np.sqrt(np.average((gain - mean) ** 2, weights=weight) / n_rows)
-        is_close = n_rows < _RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
+        is_close = n_rows < tuning.RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
         return bool(mean > 0 or is_close), bool(mean > 0)
 
 
 def _warn_of_divergence() -> None:
     message = "Training diverged, so earlier weights were kept. Lower learning_rate."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-
-def _check_effort(stack: Stack) -> Effort:
-    """A quarter of the particles that scores get, and far fewer tables."""
-    n_particles = Effort.scaled(stack, 0.25).n_particles
-    return Effort(n_particles, n_ancestors=64, step_factor=0.7, table_budget=2.0**22)
-
-
-def _systematic(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` row indices, each as often as its share of the weight allows, to within one."""
-    cumulative = weight.cumsum()
-    marks = (np.arange(count) + rng.random()) * (cumulative[-1] / count)
-    return np.minimum(cumulative.searchsorted(marks, "right"), len(weight) - 1)
-
-
-def _automatic_steps(n_columns: int, n_rows: int) -> int:
-    return int(np.clip(4.5 * np.clip(n_columns / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, _MAX_STEPS))
-
-
-def _automatic_l1(n_columns: int, n_rows: float) -> float:
-    """Half the sampling noise of a correlation. On a wide table that also leaves the collective
-    modes, which would take many small couplings, to the latent layers."""
-    return 0.5 * (n_columns > 20) / np.sqrt(n_rows)
-
-
-def _prior_weight(n_rows: float) -> float:
-    """Priors that suit 100 rows still hold back 2,000 if they fade only as 1 / n, and by then
-    early stopping is reliable."""
-    return min(1, 200 / n_rows) ** 2 / n_rows

@@ -1,5 +1,6 @@
 """Find the model inside an estimator, and one layer inside the model."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from skhsn._checks import check_count
-from skhsn.estimators.base import Network
+from skhsn.estimators.base import Inside, StackEstimator
 from skhsn.estimators.conditional import ConditionalHSN
 from skhsn.layers import Layer
 from skhsn.metrics import final_step
@@ -20,13 +21,13 @@ def fitted_model(estimator: Any, X: Any) -> tuple[Any, Any]:
 
 
 def check_model(model: Any) -> Any:
-    if not isinstance(model, Network):
+    if not isinstance(model, StackEstimator):
         raise TypeError(f"Expected a skhsn model such as QBMh, got {type(model).__name__}.")
     check_is_fitted(model)
     return model
 
 
-def targets(model: Network, y: Any) -> tuple[Any, ...]:
+def targets(model: StackEstimator, y: Any) -> tuple[Any, ...]:
     """What follows X in a call to the model: y if it is conditional, otherwise nothing."""
     return (y,) if isinstance(model, ConditionalHSN) else ()
 
@@ -46,13 +47,21 @@ def read_layer(model: Any, X: Any, y: Any, layer: int | None, kind: type[Layer])
     return Bunch(**parameters, layer=index, names=unit_names(model, index))
 
 
-def unit_names(model: Network, index: int) -> np.ndarray:
-    """The output layer's columns and then any hidden qubits, or else ``z<layer>_<unit>``."""
+def unit_names(model: StackEstimator, index: int) -> np.ndarray:
+    """The output layer's columns, numbered where one has several units, or else
+    ``z<layer>_<unit>``."""
     layers, is_conditional = model.architecture_["layers"], isinstance(model, ConditionalHSN)
     size = layers[index].size
     if index < len(layers) - 1:  # a conditional model's z0 is X, which is not among its layers
         return np.array([f"z{index + is_conditional}_{i}" for i in range(size)], object)
-    n_columns = len(model.thresholds_ if layers[index].binary else model.mean_)
-    names = list(getattr(model, "target_names_" if is_conditional else "feature_names_in_", []))
-    names = names or [f"{'y' if is_conditional else 'x'}{i}" for i in range(n_columns)]
-    return np.array([*map(str, names), *(f"hidden{i}" for i in range(size - n_columns))], object)
+    inside, names = Inside(model), [column.name for column in model.schema_.columns]
+    if is_conditional and model.schema_.names is None:
+        names = [f"y{j}" for j in range(len(names))]
+    owners = [names[inside.columns[j]] if j >= 0 else None for j in model.coding_.feature_columns]
+    counts, seen, units = Counter(owners), Counter[str | None](), []
+    for owner in owners:
+        k, seen[owner] = seen[owner], seen[owner] + 1
+        units.append(
+            f"hidden{k}" if owner is None else f"{owner}[{k}]" if counts[owner] > 1 else owner
+        )
+    return np.array(units, object)

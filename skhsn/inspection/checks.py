@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
 from skhsn._checks import Seed, check_count, make_rng
+from skhsn.estimators.base import Inside
 from skhsn.estimators.conditional import ConditionalHSN
 from skhsn.inspection.access import fitted_model, unit_names
-from skhsn.layers.stack import Rows
 
 
 def likelihood_bounds(
@@ -53,11 +53,9 @@ def likelihood_bounds(
     True
     """
     model, X = fitted_model(model, X)
-    rows = model._rows(X, y)
-    return (
-        model._log_likelihood(rows, conservative=True),
-        model._log_likelihood(rows, conservative=False),
-    )
+    inside = Inside(model)
+    coded = inside.code(X, y)
+    return inside.log_likelihood(coded, False), inside.log_likelihood(coded, True)
 
 
 def sample_statistics(
@@ -70,7 +68,7 @@ def sample_statistics(
 ) -> Bunch:
     """The means and covariances of a table, beside those of the model's samples.
 
-    Both are in the model's own coding: spins of +-1, or training standard deviations.
+    Both are in the model's own coding: spins of +-1, or normal scores and indicators of levels.
 
     Parameters
     ----------
@@ -107,24 +105,23 @@ def sample_statistics(
     """
     check_count(n_samples, "n_samples")
     model, X = fitted_model(model, X)
-    rows, rng = model._rows(X, y), make_rng(random_state)
+    inside, rng = Inside(model), make_rng(random_state)
+    data, coding = inside.code(X, y).rows.values, model.coding_
     if isinstance(model, ConditionalHSN):
-        n_rounds = -(-n_samples // len(rows.values))
-        draws = np.concatenate([model.sample(X, rng) for _ in range(n_rounds)])
+        draws = [model.sample(X, rng) for _ in range(-(-n_samples // len(data)))]
+        samples = np.vstack([inside.code(X, targets).rows.values for targets in draws])
     else:
-        draws = np.asarray(model.sample(n_samples, rng))
-    draws = draws.reshape(len(draws), -1)
-    n_columns = draws.shape[1]
+        samples = inside.code_outputs(model.sample(n_samples, rng)).values
+    shown = coding.feature_columns >= 0
     return Bunch(
-        names=unit_names(model, len(model.architecture_["layers"]) - 1)[:n_columns],
-        data=_moments(rows, n_columns),
-        samples=_moments(model._code(draws, None), n_columns),
+        names=unit_names(model, len(model.architecture_["layers"]) - 1)[shown],
+        data=_moments(coding.features(data)[:, shown]),
+        samples=_moments(coding.features(samples)[:, shown]),
     )
 
 
-def _moments(rows: Rows, n_columns: int) -> Bunch:
-    observed = (~rows.missing()[:, :n_columns]).astype(np.float64)
-    values = np.where(observed, rows.values[:, :n_columns], 0).astype(np.float64)
+def _moments(features: np.ndarray) -> Bunch:
+    observed, values = 1.0 - np.isnan(features), np.nan_to_num(features)
     with np.errstate(invalid="ignore"):
         counts = observed.T @ observed
         means = values.T @ observed / counts  # [i, j]: of column i, in the rows that also have j

@@ -5,66 +5,93 @@ above it gives. `values`, of shape (M or 1, V, size), holds V values for each ma
 for all. Spins are +-1 with 0 for missing; real values are NaN when missing.
 """
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone
 
+from skhsn._numerics import noise
 from skhsn._storage import Stored, stored
+from skhsn.columns import Coding, Standardised, Summary, Trees
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Trainable
-from skhsn.samplers.base import Context
+
+Statistic = Callable[[np.ndarray], np.ndarray]
+_NEGLIGIBLE = 1e-12
 
 
 class Place(NamedTuple):
     """Where a layer stands in its stack."""
 
+    #: Whether a network feeds it. If not, it has one machine.
     has_parent: bool
+    #: Whether its values are the data.
     is_output: bool
+    #: Trotter slices of quantum layers; None is continuous time.
     n_slices: int | None
+    #: What `Layer.learn_coding` gave, for the output layer.
+    coding: Any = None
 
 
 class Start(NamedTuple):
     """What a layer should roughly model before training."""
 
-    mean: np.ndarray  # (size,)
-    rows: np.ndarray  # (n_rows, size): typical values less the mean
-    loadings: np.ndarray  # (parent's size, size): how the mean follows a parent of unit variance
-    explained: np.ndarray  # its Gram matrix is the part of the rows' covariance due to the parent
+    #: The typical value, of shape (size,).
+    mean: np.ndarray
+    #: Typical values less the mean, of shape (n_rows, size).
+    rows: np.ndarray
+    #: How the mean follows a parent of unit variance, of shape (parent's size, size).
+    loadings: np.ndarray
+    #: Its Gram matrix is the part of the rows' covariance that the parent accounts for.
+    explained: np.ndarray
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    """How a distribution without a closed form is to be evaluated."""
+class Accuracy(NamedTuple):
+    """How hard to work on what has no closed form."""
 
-    shared: bool = False  # the machines are the same for every row
-    table_budget: float = 2.0**26  # work allowed for exact tables: machines * states^2
-    n_steps: int = 16  # of annealing, beyond that
-    n_chains: int = 1  # per value, among all shared machines
-    conservative: bool = True
-    rough: bool = False  # training only needs values to weigh latent states against each other
-    bound: bool = False  # the Golden-Thompson bound of the Q-ELBO, in place of the value
-    blur: float = 0  # the ABC tolerance
-    memo: dict[str, Any] = field(default_factory=dict)  # results on shared machines, between calls
+    #: Relative to the default: the estimator's `score_effort`, or less in validation.
+    effort: float = 1.0
+    #: Monte Carlo draws to spend on each value.
+    n_draws: int = 1
+    #: Whether an estimated probability may err high. Scores never do.
+    optimistic: bool = False
+    #: The ABC tolerance.
+    blur: float = 0
 
 
 class Training(NamedTuple):
-    """What a gradient may draw on."""
+    """What a training step may draw on."""
 
-    context: Context
+    #: The chosen sampler's `Context`.
+    context: Any
+    #: The fit's random generator.
     rng: np.random.Generator
-    n_draws: int  # about how many (machine, value) pairs the sampler should be given
+    #: About how many (machine, value) pairs the sampler should be given.
+    n_draws: int
+    #: Whether the objective is the Golden-Thompson bound, ``"qelbo"``.
     bound: bool = False
+    #: For how many steps `weigh` may answer from the same, ageing weights.
+    lifetime: int = 1
 
 
 class Distribution(Trainable):
-    """The mathematics of one kind of layer."""
+    """The mathematics of one kind of layer.
+
+    A subclass implements `initialise`, `log_prob`, `gradient`, `sample`, `mean` and `describe`.
+    The other methods have defaults that suit a distribution in closed form.
+    """
 
     #: Number of units.
     size: int
     #: Describes the network outputs that parameterise one machine.
     outputs: Outputs
+    #: False if every machine needs a costly normaliser, so that rows had better share machines.
+    closed_form = True
+    #: Gives `theta` under a few fixed parents, for settings that must not depend on the rows.
+    typical_theta: Callable[[], np.ndarray]
 
     def __init__(self, size: int, outputs: Outputs) -> None:
         self.size, self.outputs, self.declared = size, outputs, {}
@@ -83,7 +110,8 @@ class Distribution(Trainable):
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Derivatives of ``(weight * log_prob).sum()`` in `theta` and, for a real-valued latent
-        layer, in each (machine, value). Those in own weights go to ``self.gradients``."""
+        layer, in each (machine, value) or each shared value. Those in own weights go to
+        ``self.gradients``."""
         raise NotImplementedError
 
     def sample(
@@ -94,7 +122,7 @@ class Distribution(Trainable):
         seeds: np.ndarray,
         accuracy: Accuracy,
     ) -> np.ndarray:
-        """A draw per seed from machine ``machine[i]``, agreeing with the partial row `given`."""
+        """A draw per seed from machine ``machine[i]``, agreeing with the partial row `given[i]`."""
         raise NotImplementedError
 
     def mean(
@@ -111,20 +139,78 @@ class Distribution(Trainable):
         """Turn averages of `describe` into the form that users get."""
         return parameters
 
-    def prepare(self, context: Context) -> None:
-        """Let the sampler refuse this layer before training starts."""
+    def expectation(
+        self,
+        theta: np.ndarray,
+        values: np.ndarray,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+        statistic: Statistic,
+    ) -> np.ndarray:
+        """The conditional mean of a function of complete values, of shape (M, V, n_statistics).
 
-    def is_tabulated(self, n_machines: int, accuracy: Accuracy) -> bool:
-        """Whether this many machines cost little more for every possible value than for one."""
-        return False
+        The default is exact for a linear function, and for any function of independent spins.
+        """
+        return statistic(self.mean(theta, values, seeds, accuracy))
 
-    def annealing_steps(self, theta: np.ndarray) -> int:
-        """The steps that typical machines need, or 0 if nothing is annealed."""
-        return 0
+    def weigh(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training
+    ) -> np.ndarray:
+        """`log_prob` in training, where it only weighs latent values and so may be approximate."""
+        return self.log_prob(theta, values, seeds, Accuracy())
+
+    def slope(self, theta: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The derivative of `log_prob` in `theta`, without a sampler. It only steers proposals, so
+        it may be approximate, but not random."""
+        no_sampler = Training(None, np.random.default_rng(0), len(theta))
+        return self.gradient(theta, values, np.ones((len(theta), 1)), no_sampler)[0]
+
+    def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMachines:
+        """Machines that will serve many rows."""
+        return SharedMachines(self, theta, accuracy)
 
     def floats_per_machine(self) -> int:
         """The working memory of one machine."""
         return self.size
+
+
+class SharedMachines:
+    """Machines that are the same for every row. A subclass keeps what it works out about them.
+
+    Here `values` has shape (V, size), and `seeds` one entry per value.
+    """
+
+    def __init__(self, layer: Distribution, theta: np.ndarray, accuracy: Accuracy) -> None:
+        self.layer, self.theta, self.accuracy = layer, theta, accuracy
+
+    def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+        """Of shape (M, V). Only the mixture under `log_prior`, (M, V or 1), has to be unbiased."""
+        each = noise.spawn(seeds, len(self.theta)).T
+        return self.layer.log_prob(self.theta, values[None], each, self.accuracy)
+
+    def expectation(
+        self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
+    ) -> np.ndarray:
+        """`Distribution.expectation`, averaged over the machines with `weight`, (M, V)."""
+        value, machine = np.nonzero(weight.T > _NEGLIGIBLE)
+        pairs = (
+            self.theta[machine],
+            values[value, None],
+            noise.nth(seeds[value], machine)[:, None],
+        )
+        each = self.layer.expectation(*pairs, self.accuracy, statistic)[:, 0]
+        starts = value.searchsorted(np.arange(len(values)))
+        return np.add.reduceat(each * weight[machine, value, None], starts)
+
+    def sample(
+        self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
+    ) -> np.ndarray:
+        """As `Distribution.sample`."""
+        return self.layer.sample(self.theta, machine, given, seeds, self.accuracy)
+
+    def floats_per_value(self) -> int:
+        """The working memory of `log_prob`."""
+        return len(self.theta) * self.layer.size
 
 
 @stored
@@ -134,6 +220,17 @@ class Layer(Stored):
     #: Whether the units are spins. Otherwise they are real numbers.
     binary = False
     size: int | None
+
+    def suit(self, columns: Summary) -> Layer:
+        """The output layer to use for these columns: this one, unless it cannot model them."""
+        return self
+
+    def learn_coding(self, columns: Summary) -> Coding:
+        """How this layer, as the output, receives a table.
+
+        By default spins get each column as a tree of qubits, and real units get it standardised.
+        """
+        return Trees.learn(columns) if self.binary else Standardised.learn(columns)
 
     def resolve(self, size: int, place: Place) -> Self:
         """A checked copy with its size, and whatever was left to "auto", filled in."""

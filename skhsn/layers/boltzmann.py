@@ -1,5 +1,7 @@
 """The settings of classical and quantum Boltzmann layers."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np

@@ -5,6 +5,8 @@ the initial model leaves and then stays fixed, so a prior at a = L = 0 shrinks e
 one sensible covariance. Diagonal and spherical layers have no L and keep A as a vector.
 """
 
+from __future__ import annotations
+
 from typing import Self
 
 import numpy as np
@@ -14,27 +16,24 @@ from sklearn.utils import gen_batches
 from skhsn._checks import check_option
 from skhsn._numerics import noise
 from skhsn._storage import stored
-from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Training
+from skhsn.columns import Coding, Summary, Warps
+from skhsn.layers import tuning
+from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Statistic, Training
+from skhsn.layers.mixed import Mixed
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Weight
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
-_MAX_LOG_SCALE = 4.0  # a column of repeated values would otherwise drive its variance to zero
-_MAX_CONDITIONAL_SIZE = 24  # above this, machines share L
-_MAX_AUTO_FULL_SIZE = 64
-_MAX_FULL_SIZE = 256
-_RIDGE = 0.003
-# Precisions of the priors on (the part common to all parents, the part that varies with them).
-_MEAN_PRIOR = (10.0, 60.0)
-_SCALE_PRIOR = (100.0, 1000.0)
-_SHEAR_PRIOR = (300.0, 5000.0)
-# Along a full covariance's thin directions, tiny shifts would take the states from the components.
-_FULL_MEAN_PRIOR = (10.0, 500.0)
+MAX_FULL_SIZE = 256
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
 @stored
 class Gaussian(Layer):
     """A layer of real units. At the top of a stack it is a standard normal.
+
+    As the output it sees each column through a monotone warp that makes it roughly normal. A table
+    with discrete columns or point masses gets a `Mixed` output in its place.
 
     Parameters
     ----------
@@ -55,14 +54,24 @@ class Gaussian(Layer):
         self.size = size
         self.covariance_type = covariance_type
 
-    def resolve(self, size: int, place: Place) -> Self:
+    def suit(self, columns: Summary) -> Layer:
+        self._check_covariance_type()
+        return self if columns.is_continuous() else Mixed(self.size)
+
+    def learn_coding(self, columns: Summary) -> Coding:
+        return Warps.learn(columns)
+
+    def _check_covariance_type(self) -> str:
         options = ("diag", "spherical", "full", "auto")
-        kind = check_option(self.covariance_type, "covariance_type", options)
+        return check_option(self.covariance_type, "covariance_type", options)
+
+    def resolve(self, size: int, place: Place) -> Self:
+        kind = self._check_covariance_type()
         if kind == "auto":
-            kind = "full" if size <= _MAX_AUTO_FULL_SIZE else "diag"
-        if kind == "full" and size > _MAX_FULL_SIZE:
+            kind = "full" if size <= tuning.MAX_AUTO_FULL_SIZE else "diag"
+        if kind == "full" and size > MAX_FULL_SIZE:
             raise ValueError(
-                f'covariance_type="full" takes at most {_MAX_FULL_SIZE} units, got {size}. '
+                f'covariance_type="full" takes at most {MAX_FULL_SIZE} units, got {size}. '
                 'Use "diag".'
             )
         return super().resolve(size, place).set_params(covariance_type=kind)
@@ -76,16 +85,42 @@ class Gaussian(Layer):
         return DiagonalGaussian(self.size, 1 if self.covariance_type == "spherical" else self.size)
 
 
-class DiagonalGaussian(Distribution):
+class _Normal(Distribution):
+    def conditional(self, theta: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's mean and standard deviation given the known ones, both (M, V, size)."""
+        raise NotImplementedError
+
+    def mean(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
+    ) -> np.ndarray:
+        return self.conditional(theta, values)[0]
+
+    def expectation(
+        self,
+        theta: np.ndarray,
+        values: np.ndarray,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+        statistic: Statistic,
+    ) -> np.ndarray:
+        """By Gauss-Hermite quadrature, as each statistic of a coding concerns one unit."""
+        mean, std = self.conditional(theta, values)
+        terms = zip(_NODES, _NODE_WEIGHTS / _NODE_WEIGHTS.sum(), strict=True)
+        return sum((weight * statistic(mean + node * std) for node, weight in terms), np.zeros(1))
+
+
+class DiagonalGaussian(_Normal):
     def __init__(self, size: int, n_scales: int) -> None:
-        groups = (size, *_MEAN_PRIOR, 0, 1), (n_scales, *_SCALE_PRIOR, 0, 1)
+        groups = (size, *tuning.MEAN_PRIOR, 0, 1), (n_scales, *tuning.SCALE_PRIOR, 0, 1)
         super().__init__(size, Outputs.of(*groups))
         self.declared = {"whitening": Weight((n_scales,), rate=0)}
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         variance = np.maximum((start.rows**2).mean(axis=0) - (start.explained**2).sum(axis=0), 0)
         whitening = self.weights["whitening"]
-        whitening[:] = ((variance if whitening.size > 1 else variance.mean()) + _RIDGE) ** -0.5
+        whitening[:] = (
+            (variance if whitening.size > 1 else variance.mean()) + tuning.RIDGE
+        ) ** -0.5
         return np.concatenate([start.mean, np.zeros(whitening.size)]), start.loadings
 
     def _parts(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,6 +135,10 @@ class DiagonalGaussian(Distribution):
         mean, factor = self._parts(theta)
         if accuracy.blur:
             factor = factor / np.sqrt(1 + (accuracy.blur * factor) ** 2)
+        if len(values) < len(mean):  # every machine meets every value, so expand the square
+            mean, precision = mean[:, 0], factor[:, 0] ** 2
+            peak = np.log(factor[:, 0]) - HALF_LOG_2PI - 0.5 * precision * mean**2
+            return np.hstack([peak, precision * mean, -0.5 * precision]) @ _powers(values[0]).T
         terms = np.log(factor) - HALF_LOG_2PI - 0.5 * ((values - mean) * factor) ** 2
         return terms.sum(axis=2, where=~np.isnan(values))
 
@@ -107,14 +146,24 @@ class DiagonalGaussian(Distribution):
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
     ) -> tuple[np.ndarray, np.ndarray]:
         mean, factor = self._parts(theta)
-        missing = np.isnan(values)
-        whitened = np.where(missing, 0, (values - mean) * factor)
-        d_mean = weight[..., None] * whitened * factor
-        d_scale = (weight[:, None] @ (~missing - whitened**2))[:, 0]
+        if len(values) < len(mean):
+            mean, precision, powers = mean[:, 0], factor[:, 0] ** 2, _powers(values[0])
+            count, first, second = np.hsplit(weight @ powers, 3)
+            d_mean = precision * (first - count * mean)
+            d_scale = count - precision * (second - 2 * mean * first + count * mean**2)
+            d_values = weight.T @ (precision * mean) - values * (weight.T @ precision)
+        else:
+            missing = np.isnan(values)
+            whitened = np.where(missing, 0, (values - mean) * factor)
+            d_values = -weight[..., None] * whitened * factor
+            d_mean, d_scale = (
+                -d_values.sum(axis=1),
+                (weight[:, None] @ (~missing - whitened**2))[:, 0],
+            )
         raw = theta[:, self.size :]
         if raw.shape[1] < self.size:
             d_scale = d_scale.sum(axis=1, keepdims=True)
-        return np.concatenate([d_mean.sum(axis=1), d_scale * _slope(raw)], axis=1), -d_mean
+        return np.concatenate([d_mean, d_scale * _slope(raw)], axis=1), d_values
 
     def sample(
         self,
@@ -128,10 +177,9 @@ class DiagonalGaussian(Distribution):
         draws = mean[machine, 0] + ndtri(noise.uniforms(seeds, self.size)) / factor[machine, 0]
         return draws if given is None else np.where(np.isnan(given), draws, given)
 
-    def mean(
-        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-    ) -> np.ndarray:
-        return np.where(np.isnan(values), self._parts(theta)[0], values)
+    def conditional(self, theta: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (mean, factor), missing = self._parts(theta), np.isnan(values)
+        return np.where(missing, mean, values), missing / factor
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         mean, factor = self._parts(theta)
@@ -158,23 +206,27 @@ class StandardNormal(DiagonalGaussian):
         return theta, -weight[..., None] * values
 
 
-class FullGaussian(Distribution):
+class FullGaussian(_Normal):
     def __init__(self, size: int) -> None:
         self.below = np.tril_indices(size, -1)
-        n_shears, rate = len(self.below[0]), min(1, (8 / size) ** 0.5)
-        self.shares_shear = size > _MAX_CONDITIONAL_SIZE
-        groups = [(size, *_FULL_MEAN_PRIOR, 0, 1), (size, *_SCALE_PRIOR, 0, 1)]
-        groups.append((0 if self.shares_shear else n_shears, *_SHEAR_PRIOR, 0, rate))
+        n_below, rate = len(self.below[0]), min(1, (8 / size) ** 0.5)
+        self.shares_off_diagonal = size > tuning.MAX_CONDITIONAL_SIZE
+        groups = [(size, *tuning.FULL_MEAN_PRIOR, 0, 1), (size, *tuning.SCALE_PRIOR, 0, 1)]
+        groups.append(
+            (0 if self.shares_off_diagonal else n_below, *tuning.OFF_DIAGONAL_PRIOR, 0, rate)
+        )
         super().__init__(size, Outputs.of(*groups))
         self.declared = {"whitening": Weight((size, size), rate=0)}
-        if self.shares_shear:
-            self.declared["shear"] = Weight((n_shears,), _SHEAR_PRIOR[1] * size / 8, rate=rate / 4)
+        if self.shares_off_diagonal:
+            self.declared["off_diagonal"] = Weight(
+                (n_below,), tuning.OFF_DIAGONAL_PRIOR[1] * size / 8, rate=rate / 4
+            )
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         n_rows = len(start.rows)
         residual = start.rows.T @ start.rows / n_rows - start.explained.T @ start.explained
         shrinkage = self.size / (self.size + 8 * n_rows)
-        ridge = _RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
+        ridge = tuning.RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
         root = np.linalg.cholesky((1 - shrinkage) * residual + np.diag(ridge))
         self.weights["whitening"][:] = np.tril(np.linalg.inv(root))
         return np.pad(start.mean, (0, len(self.outputs.rate) - self.size)), start.loadings
@@ -182,9 +234,11 @@ class FullGaussian(Distribution):
     def _factor(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A, of shape (M, size, size), and exp(a)."""
         n = self.size
-        shear = self.weights["shear"][None] if self.shares_shear else theta[:, 2 * n :]
-        unit = np.tile(np.eye(n), (len(shear), 1, 1))
-        unit[:, *self.below] = shear
+        off_diagonal = (
+            self.weights["off_diagonal"][None] if self.shares_off_diagonal else theta[:, 2 * n :]
+        )
+        unit = np.tile(np.eye(n), (len(off_diagonal), 1, 1))
+        unit[:, *self.below] = off_diagonal
         scale = np.exp(_bounded(theta[:, n : 2 * n, None]))
         return scale * (unit @ self.weights["whitening"]), scale
 
@@ -214,8 +268,8 @@ class FullGaussian(Distribution):
         d_scale = weight.sum(axis=1, keepdims=True) + (d_factor * factor).sum(axis=2)
         parts = [d_mean.sum(axis=1), d_scale * _slope(theta[:, n : 2 * n])]
         d_unit, whitening = scale * d_factor, self.weights["whitening"]
-        if self.shares_shear:
-            self.gradients["shear"][:] = (d_unit.sum(axis=0) @ whitening.T)[self.below]
+        if self.shares_off_diagonal:
+            self.gradients["off_diagonal"][:] = (d_unit.sum(axis=0) @ whitening.T)[self.below]
         else:
             parts.append((d_unit @ whitening.T)[:, *self.below])
         return np.concatenate(parts, axis=1), -d_mean
@@ -237,13 +291,12 @@ class FullGaussian(Distribution):
             draws += error
         return draws
 
-    def mean(
-        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-    ) -> np.ndarray:
+    def conditional(self, theta: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = theta[:, None, : self.size]
         residual = values - mean
-        complete(self._factor(theta)[0], residual)
-        return mean + residual
+        variance = np.zeros(residual.shape)
+        complete(self._factor(theta)[0], residual, variance=variance)
+        return mean + residual, np.sqrt(variance)
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         root = np.linalg.inv(self._factor(theta)[0])
@@ -258,16 +311,18 @@ def complete(
     residual: np.ndarray,
     weight: np.ndarray | None = None,
     scatter: np.ndarray | None = None,
+    variance: np.ndarray | None = None,
 ) -> np.ndarray:
     """Set the NaN in `residual` (M, V, n) to its conditional mean, and return the log of the volume
-    that it spans. With `weight`, add the weighted conditional covariances to `scatter`."""
+    that it spans. With `weight`, add the weighted conditional covariances to `scatter`.
+    Write the conditional variances to `variance`."""
     missing = np.isnan(residual)
     n_missing, log_volume = missing.sum(axis=2), np.zeros(residual.shape[:2])
     if not n_missing.any():
         return log_volume
     residual[missing] = 0
     precision = factor.mT @ factor
-    pull = residual @ precision
+    slope = residual @ precision
     for count in np.unique(n_missing[n_missing > 0]):
         pairs = np.nonzero(n_missing == count)
         for batch in gen_batches(len(pairs[0]), max(1, 2**19 // int(count) ** 2)):
@@ -276,16 +331,25 @@ def complete(
             cells = (machine[:, None], value[:, None], columns)
             block = (machine[:, None, None], columns[:, :, None], columns[:, None, :])
             covariance = np.linalg.inv(precision[block])
-            residual[cells] = -(covariance @ pull[cells][..., None])[..., 0]
+            residual[cells] = -(covariance @ slope[cells][..., None])[..., 0]
             log_volume[machine, value] = count * HALF_LOG_2PI + np.linalg.slogdet(covariance)[1] / 2
+            if variance is not None:
+                variance[cells] = covariance.diagonal(0, 1, 2)
             if weight is not None and scatter is not None:
                 np.add.at(scatter, block, weight[machine, value, None, None] * covariance)
     return log_volume
 
 
+def _powers(values: np.ndarray) -> np.ndarray:
+    """1, x and x^2 side by side, each 0 where x is missing."""
+    known = ~np.isnan(values)
+    values = np.where(known, values, 0)
+    return np.hstack([known, values, values**2])
+
+
 def _bounded(raw: np.ndarray) -> np.ndarray:
-    return _MAX_LOG_SCALE * np.tanh(raw / _MAX_LOG_SCALE)
+    return tuning.MAX_LOG_SCALE * np.tanh(raw / tuning.MAX_LOG_SCALE)
 
 
 def _slope(raw: np.ndarray) -> np.ndarray:
-    return 1 - np.tanh(raw / _MAX_LOG_SCALE) ** 2
+    return 1 - np.tanh(raw / tuning.MAX_LOG_SCALE) ** 2

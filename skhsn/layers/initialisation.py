@@ -1,52 +1,55 @@
-"""Start a stack as probabilistic PCA: unit i of every latent layer follows component i.
+"""Start a stack as probabilistic PCA: every latent unit follows one component of the data.
 
 From a random start a strong output layer learns to ignore z0, which makes the embedding noise while
-the likelihood looks fine. Below an observed z0, the first layer starts as a ridge regression.
+the likelihood looks fine. Inputs start as a ridge regression, and with labels the first components
+are the directions that predict them.
 """
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from skhsn.layers import tuning
 from skhsn.layers.base import Start
 from skhsn.layers.stack import Rows, Stack
 
-_LATENT_LOADING = 0.8
-_FLOOR = 0.25  # share of a component's variance that counts as signal, however weak it looks
 _MAX_JOINTLY_FILLED = 512
 _RIDGES = np.geomspace(1e-2, 1e5, 15)
 
 
 def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
-    observed = ~rows.missing()
-    total = rows.values.sum(axis=0, where=observed, dtype=np.float64)
-    stack.weights["mean"][:] = total / np.maximum(observed.sum(axis=0), 1)
-    centred = stack.features(rows)[:, : stack.output.size]
+    features = stack.coding.features(rows.values)
+    observed = ~np.isnan(features)
+    stack.weights["mean"][:] = features.sum(0, where=observed) / np.maximum(observed.sum(0), 1)
+    centred = stack.centred(rows.values)
     if not (stack.binary[-1] or observed.all()):
         centred = _filled(centred, observed, rows.inputs, rng)
-    axes, spread = principal_components(centred, max(stack.parent_sizes[1:], default=0), rng)
-    # Several spins on one component give a graded embedding, where one gives only its sign.
-    is_graded = len(stack.layers) > 2 and stack.summable[-1]
-    n_followed = stack.layers[0].size if is_graded else max(1, len(axes))
-    to_scores = (axes.T / np.maximum(spread, 0.1))[:, np.arange(len(axes)) % n_followed]
+    effects = np.empty((0, centred.shape[1]))
+    if stack.n_covariates:
+        centred, effects = _regress(rows.inputs, centred)
+    followed = _followed_components(stack)
+    count = max((components.max() + 1 for components in followed), default=0)
+    to_scores, explained = _components(centred, rows.labels, count, rng)
 
-    for k, (layer, size) in enumerate(zip(stack.layers, stack.parent_sizes, strict=True)):
-        is_output = layer is stack.output
+    for k, layer in enumerate(stack.layers):
+        is_output, above = layer is stack.output, followed[k - 1] if k else np.empty(0, int)
         mean = stack.weights["mean"] if is_output else np.zeros(layer.size)
-        if k == 0 and stack.n_inputs:
-            targets = centred if is_output else centred @ to_scores[:, : layer.size]
-            start = Start(mean, *_regress(rows.inputs, targets), np.empty((0, layer.size)))
+        if k == 0 and stack.n_observed:
+            targets = centred if is_output else centred @ to_scores[:, followed[0]]
+            start = Start(mean, *_regress(rows.inputs, targets), np.empty((0, len(mean))))
         elif is_output:
-            count = min(size, n_followed)
-            explained = _signal(spread, centred)[:count, None] * axes[:count]
-            start = Start(mean, centred, _shares(size, count) @ explained, explained)
+            loadings = np.vstack([_shares(above, count) @ explained, effects])
+            start = Start(mean, centred, loadings, explained[np.unique(above)])
         else:
-            white = np.eye(layer.size) * layer.size**0.5
-            follows = np.arange(size)[:, None] == np.arange(layer.size) % n_followed
-            start = Start(mean, white, _LATENT_LOADING * follows, _LATENT_LOADING * follows)
+            loadings = tuning.LATENT_LOADING * _shares(above, count)[:, followed[k]]
+            start = Start(mean, np.eye(layer.size) * layer.size**0.5, loadings, loadings)
         stack.decoders[k].initialise(*layer.initialise(start), rng)
     for k, proposal in stack.proposals.items():
-        skip = np.pad(to_scores[:, : proposal.size], ((0, stack.n_inputs), (0, 0)))
+        skip = np.vstack([to_scores, -effects @ to_scores])[:, followed[k]]
+        skip = np.pad(skip, ((0, stack.encoders[k].n_inputs - len(skip)), (0, 0)))
         stack.encoders[k].initialise(proposal.initial_bias, proposal.initial_gain * skip, rng)
+    if network := stack.classifier:
+        n_classes = len(network.weights["bias"])
+        network.initialise(np.zeros(n_classes), np.zeros((network.n_inputs, n_classes)), rng)
 
 
 def principal_components(
@@ -60,11 +63,52 @@ def principal_components(
     return axes, spread
 
 
-def _shares(n_units: int, n_components: int) -> np.ndarray:
+def _followed_components(stack: Stack) -> list[np.ndarray]:
+    """The component of each unit of each latent layer.
+
+    Several spins on one component give a graded embedding, where one gives only its sign.
+    """
+    sizes, n_summed = [layer.size for layer in stack.layers[:-1]], stack.n_ancestors
+    is_graded = [k < n_summed or stack.summable[k] for k in range(len(sizes))]
+    return [
+        np.arange(size) % (sizes[0] if is_graded[k] and stack.binary[k] else size)
+        for k, size in enumerate(sizes)
+    ]
+
+
+def _components(
+    centred: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The map from rows to scores of unit variance, and what each score explains of a row."""
+    to_scores = _discriminants(centred, labels)[:, :count]
+    scores = centred @ to_scores
+    explained = np.linalg.lstsq(scores, centred)[0]
+    residual = centred - scores @ explained
+    axes, spread = principal_components(residual, count - len(explained), rng)
+    to_rest = axes.T / np.maximum(spread, 0.1)
+    to_scores = np.hstack([to_scores, to_rest - to_scores @ (explained @ to_rest)])
+    return to_scores, np.vstack([explained, _signal(spread, residual)[:, None] * axes])
+
+
+def _discriminants(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The directions along which a ridge regression tells the classes apart, best first."""
+    known = np.flatnonzero(labels >= 0)
+    classes = labels[known] == np.unique(labels[known])
+    if classes.shape[1] < 2:
+        return np.empty((centred.shape[1], 0))
+    targets = (classes - classes.mean(axis=0)) / np.sqrt(classes.mean(axis=0))
+    coefficients = _regress(centred[known] - centred[known].mean(axis=0), targets)[1]
+    _, singular, axes = np.linalg.svd(centred @ coefficients, full_matrices=False)
+    kept = singular > 1e-6 * singular[0]
+    return coefficients @ axes[kept].T / singular[kept] * len(centred) ** 0.5
+
+
+def _shares(followed: np.ndarray, n_components: int) -> np.ndarray:
     """How much of each component (columns) each unit (rows) carries; unequal, for more levels."""
-    turn, component = np.divmod(np.arange(n_units), max(n_components, 1))
-    shares = (component[:, None] == np.arange(n_components)) * 0.6 ** turn[:, None]
-    return shares / np.sqrt(0.5 * shares.sum(axis=0) ** 2 + 0.5 * (shares**2).sum(axis=0))
+    follows = followed[:, None] == np.arange(n_components)
+    shares = follows * 0.6 ** (follows.cumsum(axis=0) - 1.0)
+    norm = np.sqrt(0.5 * shares.sum(axis=0) ** 2 + 0.5 * (shares**2).sum(axis=0))
+    return shares / np.maximum(norm, 1)
 
 
 def _filled(
@@ -91,7 +135,7 @@ def _signal(spread: np.ndarray, centred: np.ndarray) -> np.ndarray:
     """The part of each component's spread that independent columns would not show by chance."""
     n_rows, n_columns = centred.shape
     by_chance = (centred**2).mean() * (1 + np.sqrt(n_columns / n_rows)) ** 2
-    return np.sqrt(np.maximum(spread**2 - by_chance, _FLOOR * spread**2))
+    return np.sqrt(np.maximum(spread**2 - by_chance, tuning.SIGNAL_FLOOR * spread**2))
 
 
 def _regress(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

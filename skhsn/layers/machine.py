@@ -4,7 +4,8 @@ The outputs are the fields on centred spins, then gamma's logits, then any condi
 Centring (s minus its mean in the data) lets a coupling change without moving the means.
 """
 
-from functools import cached_property
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,8 @@ from scipy.special import expit, logit
 from skhsn._numerics.resampling import thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.layers import measurement
-from skhsn.layers.base import Accuracy, Distribution, Start, Training
+from skhsn.layers.base import Accuracy, Distribution, Start, Statistic, Training
+from skhsn.layers.measurement import Measurement, SharedMeasurement
 from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
@@ -35,6 +37,8 @@ def gamma_ceiling(n_slices: int | None) -> int:
 
 
 class BoltzmannMachine(Distribution):
+    closed_form = False
+
     def __init__(
         self,
         graph: Graph,
@@ -58,6 +62,9 @@ class BoltzmannMachine(Distribution):
         if not is_output:
             outputs = outputs._replace(rate=outputs.rate * _LATENT_RATE)
         super().__init__(n, outputs)
+        self._recent: Measurement | None = None
+        self._age = 0
+        self._centring: tuple[np.ndarray, Any] | None = None
         self.declared = {"centre": Weight((n,), rate=0)}
         if shares_couplings:
             self.declared["couplings"] = Weight((1, n_edges), _COUPLING_PRIOR[0], is_output, rate)
@@ -72,13 +79,15 @@ class BoltzmannMachine(Distribution):
         gain = _OUTPUT_GAIN if self.is_output else _LATENT_GAIN
         return bias, gain * start.loadings / np.maximum(1 - mean**2, 0.25)
 
-    @cached_property
-    def _pull(self) -> sparse.csr_array | np.ndarray:
+    @property
+    def _centre_field(self) -> Any:
         """The matrix (n_qubits, n_edges) that maps couplings to the centre's field W c."""
         graph, centre = self.graph, self.weights["centre"]
-        start, neighbour, edge = graph.adjacency
-        pull = sparse.csr_array((centre[neighbour], edge, start), (self.size, graph.n_edges))
-        return pull.toarray() if self.size <= 32 else pull
+        if self._centring is None or (self._centring[0] != centre).any():
+            start, neighbour, edge = graph.adjacency
+            matrix = sparse.csr_array((centre[neighbour], edge, start), (self.size, graph.n_edges))
+            self._centring = centre.copy(), matrix.toarray() if self.size <= 32 else matrix
+        return self._centring[1]
 
     def ising(self, theta: np.ndarray) -> IsingBatch:
         n = self.size
@@ -88,25 +97,17 @@ class BoltzmannMachine(Distribution):
             gamma = gamma_ceiling(self.n_slices) * expit(np.maximum(theta[:, n : 2 * n], -20))
         else:
             gamma = np.full((len(theta), n), float(self.gamma))
-        b = np.subtract(theta[:, :n], (self._pull @ couplings.T).T, order="C")
+        b = np.subtract(theta[:, :n], (self._centre_field @ couplings.T).T, order="C")
         return IsingBatch(self.graph, b, couplings, gamma, self.n_slices, self.weights["centre"])
 
     def prepare(self, context: Context) -> None:
+        """Let the sampler refuse this layer before training starts."""
         context.prepare(self.graph, self.n_slices)
-
-    def is_tabulated(self, n_machines: int, accuracy: Accuracy) -> bool:
-        return measurement.is_tabulated(self.size, self.n_slices, n_machines, accuracy)
-
-    def annealing_steps(self, theta: np.ndarray) -> int:
-        variance = 1 - self.weights["centre"] ** 2
-        squares = (self.ising(theta).couplings ** 2).mean(axis=0)
-        spread = np.sqrt(squares @ (variance[self.graph.first] * variance[self.graph.second]))
-        return int(min(12 + 8 * np.nan_to_num(spread), 256))
 
     def log_prob(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
     ) -> np.ndarray:
-        return measurement.log_prob(self.ising(theta), values, seeds, accuracy)
+        return self._measure(theta, accuracy).log_prob(values, seeds)
 
     def sample(
         self,
@@ -116,13 +117,58 @@ class BoltzmannMachine(Distribution):
         seeds: np.ndarray,
         accuracy: Accuracy,
     ) -> np.ndarray:
-        clamp = np.zeros(self.size, np.int8) if given is None else given
-        return measurement.sample(self.ising(theta), machine, clamp, seeds, accuracy)
+        return self._measure(theta, accuracy).sample(machine, given, seeds)
 
     def mean(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
     ) -> np.ndarray:
-        return measurement.mean(self.ising(theta), values, seeds, accuracy)
+        return self.expectation(theta, values, seeds, accuracy, np.positive)
+
+    def expectation(
+        self,
+        theta: np.ndarray,
+        values: np.ndarray,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+        statistic: Statistic,
+    ) -> np.ndarray:
+        return self._measure(theta, accuracy).expectation(values, seeds, statistic)
+
+    def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMeasurement:
+        return SharedMeasurement(self, theta, self._measure(theta, accuracy, shared=True))
+
+    def weigh(
+        self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training
+    ) -> np.ndarray:
+        is_exact = training.context.exact
+        if self._recent is None or is_exact or self._age % training.lifetime == 0:
+            ising = self.ising(theta)
+            ising = replace(ising, couplings=ising.couplings.copy())  # the weights will move on
+            self._recent = measurement.for_training(ising, is_exact)
+        self._age += 1
+        return self._recent.weigh(values, seeds, training.bound)
+
+    def slope(self, theta: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Of the classical pseudolikelihood, in the fields alone."""
+        ising, spins = self.ising(theta), values[:, 0]
+        filled = np.where(spins, spins, ising.centre)
+        if self.shares_couplings:
+            fields = ising.b + filled @ self.graph.to_dense(ising.couplings[0])
+        else:
+            fields = ising.b + (self.graph.to_dense(ising.couplings) @ filled[..., None])[..., 0]
+        slope = spins - np.abs(spins) * np.tanh(fields)
+        return np.pad(slope, ((0, 0), (0, theta.shape[1] - self.size)))
+
+    def floats_per_machine(self) -> int:
+        return measurement.floats_per_machine(self.size, self.n_slices)
+
+    def _measure(self, theta: np.ndarray, accuracy: Accuracy, shared: bool = False) -> Measurement:
+        # Machines under unit inputs stand for all, so that a row's steps do not depend on its
+        # batch.
+        typical = self.ising(theta if shared else self.typical_theta())
+        return Measurement(
+            self.ising(theta), accuracy, measurement.annealing_steps(typical), shared
+        )
 
     def gradient(
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
@@ -136,9 +182,9 @@ class BoltzmannMachine(Distribution):
         if self.learn_gamma:
             parts.append(x * ising.gamma * (1 - ising.gamma / gamma_ceiling(self.n_slices)))
         if self.shares_couplings:
-            self.gradients["couplings"][:] = zz - z.sum(axis=0) @ self._pull
+            self.gradients["couplings"][:] = zz - z.sum(axis=0) @ self._centre_field
         else:
-            parts.append(zz - z @ self._pull)
+            parts.append(zz - z @ self._centre_field)
         return np.concatenate(parts, axis=1), None
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:

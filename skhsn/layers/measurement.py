@@ -3,33 +3,187 @@
 The choice never depends on how many rows are asked about, so neither does any row's result.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn._numerics.logs import log_sum_exp
+from skhsn._numerics.logs import log_sum_exp, normalise
+from skhsn._numerics.resampling import systematic
 from skhsn.ising import IsingBatch, estimates, tables
-from skhsn.layers.base import Accuracy
-from skhsn.samplers.exact import conditionals
+from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
 
+TABLE_BUDGET = 2.0**26  # work allowed for exact tables: machines * states^2
+_TRAINING_EFFORT = 1 / 16
 _MACHINES_IF_NOT_SHARED = 2**14
 _ALWAYS_TABULATED_QUBITS = 6
-_ROUGH_CLAMPED_STEPS = 4
-_ROUGH_PARTITION_CHAINS = 16
-_PILOT_TRUST = 0.5  # tempers a rough estimate that knows nothing of the machines' priors
-_ROUGH_SLICES = 8  # stand in for continuous time where values only weigh latent states
+_MEAN_FIELD_STEPS = 4
+_PARTITION_CHAINS = 256
+_PILOT_TRUST = 0.5  # tempers a mean-field estimate
+_TRAINING_SLICES = 8  # stand in for continuous time where values only weigh latent states
 
 
-def is_tabulated(n_qubits: int, n_slices: int | None, n_machines: int, accuracy: Accuracy) -> bool:
+class Measurement:
+    """Measures a batch of machines. `shared` says that they are the same for every row."""
+
+    def __init__(self, ising: IsingBatch, accuracy: Accuracy, n_steps: int, shared: bool) -> None:
+        self.ising, self.accuracy, self.shared = ising, accuracy, shared
+        self.n_steps = max(2, round(n_steps * min(accuracy.effort, 1024) ** 0.5))
+        count = ising.n_machines if shared else _MACHINES_IF_NOT_SHARED
+        self.is_tabulated = is_tabulated(ising.n_qubits, ising.n_slices, count, accuracy.effort)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return tables.log_tables(self.ising)
+
+    def log_prob(
+        self, values: np.ndarray, seeds: np.ndarray, counts: np.ndarray | None = None
+    ) -> np.ndarray:
+        radius = int(self.accuracy.blur)
+        if self.is_tabulated:
+            return _look_up(self.table, values, radius)
+        counts = np.full(seeds.shape, self.accuracy.n_draws) if counts is None else counts
+        chains = _spread(values, seeds, counts)
+        if self.accuracy.optimistic:
+            traces = estimates.log_trace(self.ising, *chains, self.n_steps)
+            return _log_means(traces, counts) - self._log_partition(seeds)
+        return _log_means(estimates.log_prob(self.ising, *chains, self.n_steps, radius), counts)
+
+    def weigh(self, values: np.ndarray, seeds: np.ndarray, bound: bool = False) -> np.ndarray:
+        """A cheap estimate, or with `bound` the Golden-Thompson bound of the Q-ELBO."""
+        if self.is_tabulated and not bound:
+            return _look_up(self.table, values, 0)
+        machine, clamp, chain_seeds = _spread(values, seeds, np.ones(seeds.shape, np.int64))
+        clamped = self.ising
+        if bound:
+            clamped, machine = pin_clamped(clamped, machine, clamp), np.arange(len(machine))
+        traces = estimates.log_trace(clamped, machine, clamp, chain_seeds, _MEAN_FIELD_STEPS, True)
+        return traces.reshape(seeds.shape) - self._log_partition(seeds)
+
+    def sample(
+        self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
+    ) -> np.ndarray:
+        n_qubits = self.ising.n_qubits
+        clamp = np.zeros((len(seeds), n_qubits), np.int8) if given is None else given
+        if not self.is_tabulated:
+            return estimates.draw(self.ising, machine, clamp, seeds, self.n_steps)
+        allowed = np.where(tables.agreeing_states(clamp), self.table[machine], -np.inf)
+        below = normalise(allowed, 1)[1].cumsum(axis=1)
+        height = noise.uniforms(seeds, 1).clip(1e-10, 1 - 1e-10)
+        return tables.all_states(n_qubits)[(below < height).sum(axis=1)]
+
+    def expectation(
+        self, values: np.ndarray, seeds: np.ndarray, statistic: Statistic
+    ) -> np.ndarray:
+        if self.is_tabulated:
+            chances, inside = np.maximum(np.exp(self.table), 1e-300), _ball(values, 0).mT
+            each = statistic(tables.all_states(self.ising.n_qubits)).T
+            return (((chances[:, None] * each) @ inside) / (chances[:, None] @ inside)).mT
+        counts = np.full(seeds.shape, self.accuracy.n_draws)
+        machine, clamp, chain_seeds = _spread(values, seeds, counts)
+        each = statistic(self.sample(machine, clamp, chain_seeds))
+        return each.reshape(*seeds.shape, self.accuracy.n_draws, -1).mean(axis=2)
+
+    def _log_partition(self, seeds: np.ndarray) -> np.ndarray:
+        """log Z of shape (M, 1); when annealed, its exponential is unbiased."""
+        if self.shared:
+            return self._shared_log_partition
+        return self._anneal_partition(noise.salted(seeds[:, :1], 0), self.accuracy.n_draws)
+
+    @cached_property
+    def _shared_log_partition(self) -> np.ndarray:
+        if self.is_tabulated:
+            return log_sum_exp(tables.log_traces(self.ising), 1, keepdims=True)
+        seeds = noise.content_seeds(self.ising.b, 0)[:, None]
+        least = max(1, self.accuracy.n_draws // 16)
+        return self._anneal_partition(seeds, max(least, _PARTITION_CHAINS // len(seeds)))
+
+    def _anneal_partition(self, seeds: np.ndarray, n_chains: int) -> np.ndarray:
+        counts = np.full(seeds.shape, n_chains)
+        chains = _spread(np.zeros((1, 1, self.ising.n_qubits), np.int8), seeds, counts)
+        return _log_means(estimates.log_trace(self.ising, *chains, self.n_steps), counts)
+
+
+class SharedMeasurement(SharedMachines):
+    def __init__(self, layer: Distribution, theta: np.ndarray, measurement: Measurement) -> None:
+        super().__init__(layer, theta, measurement.accuracy)
+        self.measurement = measurement
+
+    def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+        own, n_draws = self.measurement, self.accuracy.n_draws
+        each = noise.spawn(seeds, len(self.theta)).T
+        if own.is_tabulated or len(self.theta) == 1:
+            return own.log_prob(values[None], each)
+        # Chains go to the machines that suit the value, and the others count as zero.
+        pilot = _PILOT_TRUST * own.weigh(values[None], noise.salted(each, 1)) + log_prior
+        expected = n_draws * (0.9 * normalise(pilot, 0)[1] + 0.1 / len(pilot))
+        marks = (expected.cumsum(axis=0) + noise.uniforms(seeds, 1).T).astype(np.int64)
+        counts = np.diff(marks, axis=0, prepend=0)
+        machine, value = np.nonzero(counts)
+        pair = np.arange(len(machine)).repeat(counts[machine, value])
+        chains = _spread(values[None], each, counts)
+        if self.accuracy.optimistic:
+            logs = estimates.log_trace(own.ising, *chains, own.n_steps)
+            logs -= own._shared_log_partition[chains[0], 0]
+        else:
+            logs = estimates.log_prob(own.ising, *chains, own.n_steps, int(self.accuracy.blur))
+        total = np.full(counts.shape, -1e30)
+        np.logaddexp.at(total, (machine[pair], value[pair]), logs)
+        return total - np.log(expected)
+
+    def expectation(
+        self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
+    ) -> np.ndarray:
+        own, count = self.measurement, self.accuracy.n_draws
+        if own.is_tabulated:
+            chances, inside = np.maximum(np.exp(own.table), 1e-300), _ball(values, 0)
+            posterior = (weight / (chances @ inside.T)).T @ chances * inside
+            return posterior @ statistic(tables.all_states(values.shape[1]))
+        machine = systematic(weight.T, count, noise.uniforms(seeds, 1)[:, 0]).ravel()
+        draws = own.sample(machine, values.repeat(count, axis=0), noise.spawn(seeds, count).ravel())
+        return statistic(draws).reshape(len(values), count, -1).mean(axis=1)
+
+    def sample(
+        self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
+    ) -> np.ndarray:
+        return self.measurement.sample(machine, given, seeds)
+
+    def floats_per_value(self) -> int:
+        size = self.layer.size
+        return (
+            len(self.theta) + 2**size
+            if self.measurement.is_tabulated
+            else len(self.theta) * size // 4
+        )
+
+
+def for_training(ising: IsingBatch, is_exact: bool) -> Measurement:
+    if not is_exact and ising.n_slices is None:
+        ising = replace(ising, n_slices=_TRAINING_SLICES)
+    accuracy = Accuracy(np.inf if is_exact else _TRAINING_EFFORT)
+    return Measurement(ising, accuracy, 2 * annealing_steps(ising), shared=True)
+
+
+def is_tabulated(n_qubits: int, n_slices: int | None, n_machines: int, effort: float) -> bool:
     if n_qubits > (tables.MAX_CLASSICAL_QUBITS if n_slices == 1 else tables.MAX_EXACT_QUBITS):
         return False
-    if n_qubits <= _ALWAYS_TABULATED_QUBITS and accuracy.table_budget:
-        return True
-    work = 2**n_qubits * (16 if n_slices == 1 else 2**n_qubits)
-    count = n_machines if accuracy.shared else _MACHINES_IF_NOT_SHARED
-    return count * work <= accuracy.table_budget
+    work = n_machines * 2**n_qubits * (16 if n_slices == 1 else 2**n_qubits)
+    return bool(TABLE_BUDGET) and (
+        n_qubits <= _ALWAYS_TABULATED_QUBITS or work <= TABLE_BUDGET * effort
+    )
+
+
+def floats_per_machine(n_qubits: int, n_slices: int | None) -> int:
+    return n_qubits * (2**n_qubits if is_tabulated(n_qubits, n_slices, 2**14, 1) else 1)
+
+
+def annealing_steps(ising: IsingBatch) -> int:
+    """More where the couplings' energy varies more."""
+    graph, variance = ising.graph, 1 - ising.centre**2
+    squares = (ising.couplings**2).mean(axis=0)
+    spread = np.sqrt(squares @ (variance[graph.first] * variance[graph.second]))
+    return int(min(12 + 8 * np.nan_to_num(spread), 256))
 
 
 def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> IsingBatch:
@@ -37,68 +191,6 @@ def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> Is
     pinned = ising.take(machine)
     n_slices = 1 if clamp.all() else ising.n_slices
     return replace(pinned, gamma=pinned.gamma * (clamp == 0), n_slices=n_slices)
-
-
-def log_prob(
-    ising: IsingBatch, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-) -> np.ndarray:
-    if accuracy.rough and ising.n_slices is None:
-        ising = replace(ising, n_slices=_ROUGH_SLICES)
-    if _uses_tables(ising, accuracy) and not accuracy.bound:
-        return _look_up(_tables(ising, accuracy), values, int(accuracy.blur))
-    counts = _chain_counts(ising, values, seeds, accuracy)
-    if accuracy.conservative and not accuracy.bound:
-        chains = _spread(values, seeds, counts)
-        each = estimates.log_prob(ising, *chains, accuracy.n_steps, int(accuracy.blur))
-        return _log_means(each, counts)
-    return _forward_estimate(ising, values, seeds, counts, accuracy)
-
-
-def sample(
-    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-) -> np.ndarray:
-    """A draw per seed, all under one clamp."""
-    if not _uses_tables(ising, accuracy):
-        clamps = np.tile(clamp, (len(machine), 1))
-        return estimates.draw(ising, machine, clamps, seeds, accuracy.n_steps)
-    # With machine m's cumulative probabilities running from m to m + 1, one search serves all.
-    used, row = np.unique(machine, return_inverse=True)
-    chances = conditionals(_tables(ising, accuracy)[used], clamp)
-    cumulative = chances.cumsum(axis=1)
-    ladder = (cumulative / cumulative[:, -1:] + np.arange(len(used))[:, None]).ravel()
-    height = row + noise.uniforms(seeds, 1)[:, 0].clip(1e-10, 1 - 1e-10)
-    return tables.all_states(ising.n_qubits)[ladder.searchsorted(height) % chances.shape[1]]
-
-
-def mean(
-    ising: IsingBatch, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-) -> np.ndarray:
-    if _uses_tables(ising, accuracy):
-        chances, inside = np.maximum(np.exp(_tables(ising, accuracy)), 1e-300), _ball(values, 0).mT
-        weighted = chances[:, None] * tables.all_states(ising.n_qubits).T
-        return ((weighted @ inside) / (chances[:, None] @ inside)).mT
-    counts = _chain_counts(ising, values, seeds, accuracy)
-    each = estimates.mean_spins(ising, *_spread(values, seeds, counts), accuracy.n_steps)
-    sums = np.add.reduceat(each, counts.cumsum() - counts.ravel())
-    return sums.reshape(*counts.shape, -1) / counts[..., None]
-
-
-def _uses_tables(ising: IsingBatch, accuracy: Accuracy) -> bool:
-    return is_tabulated(ising.n_qubits, ising.n_slices, ising.n_machines, accuracy)
-
-
-def _tables(ising: IsingBatch, accuracy: Accuracy) -> np.ndarray:
-    return _remembered("tables", accuracy, tables.log_tables, ising)
-
-
-def _remembered(
-    name: str, accuracy: Accuracy, compute: Callable[..., np.ndarray], *args: object
-) -> np.ndarray:
-    if not accuracy.shared:
-        return compute(*args)
-    if name not in accuracy.memo:
-        accuracy.memo[name] = compute(*args)
-    return accuracy.memo[name]
 
 
 def _ball(values: np.ndarray, radius: int) -> np.ndarray:
@@ -116,20 +208,6 @@ def _look_up(table: np.ndarray, values: np.ndarray, radius: int) -> np.ndarray:
     return np.log(inside, out=one_state, where=inside > 1e-300)  # or one state, if all underflow
 
 
-def _chain_counts(
-    ising: IsingBatch, values: np.ndarray, seeds: np.ndarray, accuracy: Accuracy
-) -> np.ndarray:
-    """Chains per (machine, value). Among shared machines they go to those that suit the value."""
-    if not accuracy.shared or ising.n_machines == 1:
-        return np.full(seeds.shape, accuracy.n_chains)
-    single, spare = np.ones(seeds.shape, np.int64), accuracy.n_chains - ising.n_machines
-    if spare <= 0:
-        return single
-    pilot = _forward_estimate(ising, values, noise.salted(seeds, 1), single, accuracy, rough=True)
-    share = np.exp(_PILOT_TRUST * pilot - log_sum_exp(_PILOT_TRUST * pilot, 0))
-    return single + np.nan_to_num(spare * share).astype(np.int64)
-
-
 def _spread(
     values: np.ndarray, seeds: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,41 +217,6 @@ def _spread(
     machine, value = np.divmod(pair, counts.shape[1])
     clamp = values[machine if len(values) > 1 else 0, value]
     return machine, clamp, noise.nth(seeds.ravel()[pair], rank)
-
-
-def _forward_estimate(
-    ising: IsingBatch,
-    values: np.ndarray,
-    seeds: np.ndarray,
-    counts: np.ndarray,
-    accuracy: Accuracy,
-    rough: bool = False,
-) -> np.ndarray:
-    """The clamped trace over Z, each annealed on its own."""
-    machine, clamp, chain_seeds = _spread(values, seeds, counts)
-    clamped, rough = ising, rough or accuracy.rough
-    if accuracy.bound:
-        clamped, machine = pin_clamped(ising, machine, clamp), np.arange(len(machine))
-    n_steps = min(accuracy.n_steps, _ROUGH_CLAMPED_STEPS) if rough else accuracy.n_steps
-    each = estimates.log_trace(clamped, machine, clamp, chain_seeds, n_steps, rough)
-    log_partition = _remembered("log_partition", accuracy, _log_partition, ising, seeds, accuracy)
-    if accuracy.rough:  # the clamped traces are always fresh, and an old Z would not match them
-        accuracy.memo.clear()
-    return _log_means(each, counts) - log_partition
-
-
-def _log_partition(ising: IsingBatch, seeds: np.ndarray, accuracy: Accuracy) -> np.ndarray:
-    """log Z of shape (M, 1); when annealed, its exponential is unbiased."""
-    if _uses_tables(ising, accuracy):
-        return log_sum_exp(tables.log_traces(ising), 1, keepdims=True)
-    n_chains, seeds = accuracy.n_chains, noise.salted(seeds[:, :1], 0)
-    if accuracy.shared and accuracy.rough:
-        n_chains = _ROUGH_PARTITION_CHAINS
-    elif accuracy.shared:  # every row must see the same estimate
-        seeds = noise.spawn(np.zeros(1, np.uint64), ising.n_machines).T
-    counts = np.full(seeds.shape, n_chains)
-    chains = _spread(np.zeros((1, 1, ising.n_qubits), np.int8), seeds, counts)
-    return _log_means(estimates.log_trace(ising, *chains, accuracy.n_steps), counts)
 
 
 def _log_means(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -5,13 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skhsn.layers.tuning import GAINS, HIDDEN_PRECISION, JITTER, REFERENCE_WIDTH
 from skhsn.layers.weights import Trainable, Weight
-
-_HIDDEN_PRECISION = 1.0
-# Starts tanh units in their curved range, so that their features differ.
-GAINS = {"tanh": 2.0, "relu": 2**0.5}
-_JITTER = 0.1  # breaks symmetry; more would fix the latent states' roles too early
-_REFERENCE_WIDTH = 20  # wider layers take smaller steps, so that their outputs move as much
 
 
 class Outputs(NamedTuple):
@@ -39,9 +34,9 @@ class Network(Trainable):
         self.hidden = [(f"weights{k}", f"bias{k}") for k in range(len(sizes) - 1)]
         self.declared = {}
         for (weights, bias), (fan_in, fan_out) in zip(self.hidden, pairwise(sizes), strict=True):
-            precision = _HIDDEN_PRECISION * fan_in
+            precision = HIDDEN_PRECISION * fan_in
             self.declared[weights] = Weight((fan_in, fan_out), precision, rate=_rate(fan_in))
-            self.declared[bias] = Weight((fan_out,), _HIDDEN_PRECISION)
+            self.declared[bias] = Weight((fan_out,), HIDDEN_PRECISION)
         width = n_inputs + (sizes[-1] if self.hidden else 0)
         self.widest = max(*sizes, width, n_outputs)
         self.declared["weights"] = Weight(
@@ -61,9 +56,7 @@ class Network(Trainable):
             weights[:] = rng.normal(0, self.gain * len(weights) ** -0.5, weights.shape)
             offsets[:] = rng.normal(0, 0.5, offsets.shape)
         last, n_driven = self.weights["weights"], skip.shape[1]
-        last[:, :n_driven] = rng.normal(
-            0, _JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven)
-        )
+        last[:, :n_driven] = rng.normal(0, JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven))
         last[: self.n_inputs, :n_driven] += skip
         self.weights["bias"][:] = bias
 
@@ -79,20 +72,33 @@ class Network(Trainable):
         outputs += self.weights["bias"]
         return outputs, [*activations, features]
 
+    def typical_outputs(self) -> np.ndarray:
+        """The outputs for eight fixed patterns of +-1."""
+        angles = np.outer(np.arange(1, 9), np.arange(1, self.n_inputs + 1))
+        return self.forward(np.sign(np.sin(angles)))[0]
+
     def backward(
-        self, activations: list[np.ndarray], d_outputs: np.ndarray, to_inputs: bool
+        self,
+        activations: list[np.ndarray],
+        d_outputs: np.ndarray,
+        to_inputs: bool,
+        to_weights: bool = True,
     ) -> np.ndarray | None:
-        """Write the weights' gradients, and return the inputs' if `to_inputs`."""
-        np.matmul(activations[-1].T, d_outputs, out=self.gradients["weights"])
-        np.add.reduce(d_outputs, out=self.gradients["bias"])
+        """Write the weights' gradients if `to_weights`, and return the inputs' if `to_inputs`."""
+
+        def write(weights: str, bias: str, inputs: np.ndarray, delta: np.ndarray) -> None:
+            if to_weights:
+                np.matmul(inputs.T, delta, out=self.gradients[weights])
+                np.add.reduce(delta, out=self.gradients[bias])
+
+        write("weights", "bias", activations[-1], d_outputs)
         last = self.weights["weights"]
         d_inputs = d_outputs @ last[: self.n_inputs].T if to_inputs else None
         delta, above = d_outputs, last[self.n_inputs :]
         for k, (weights, bias) in reversed(list(enumerate(self.hidden))):
             delta = delta @ above.T
             delta *= activations[k + 1] > 0 if self.is_relu else 1 - activations[k + 1] ** 2
-            np.matmul(activations[k].T, delta, out=self.gradients[weights])
-            np.add.reduce(delta, out=self.gradients[bias])
+            write(weights, bias, activations[k], delta)
             above = self.weights[weights]
         if d_inputs is not None and self.hidden:
             d_inputs += delta @ above.T
@@ -100,4 +106,4 @@ class Network(Trainable):
 
 
 def _rate(fan_in: int) -> float:
-    return (_REFERENCE_WIDTH / max(fan_in, _REFERENCE_WIDTH)) ** 0.5
+    return (REFERENCE_WIDTH / max(fan_in, REFERENCE_WIDTH)) ** 0.5

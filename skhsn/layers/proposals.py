@@ -9,8 +9,8 @@ from scipy.special import expit, ndtri
 
 from skhsn.layers.gaussian import HALF_LOG_2PI
 from skhsn.layers.network import Outputs
+from skhsn.layers.tuning import ENCODER_PRIOR
 
-_ENCODER_PRIOR = (0.1, 0.1)
 _SMOOTHING = 4.0  # beta of the spike-and-exponential distribution
 _LOG_STD_RANGE = 7.0
 
@@ -20,7 +20,7 @@ class NormalProposal:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.outputs = Outputs.of((2 * size, *_ENCODER_PRIOR, 0, 1))
+        self.outputs = Outputs.of((2 * size, *ENCODER_PRIOR, 0, 1))
         self.initial_bias = np.repeat([0.0, np.log(0.6)], size)
         self.initial_gain = 0.8
 
@@ -30,6 +30,13 @@ class NormalProposal:
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[..., : self.size]
 
+    def through_mean(self, outputs: np.ndarray, d_mean: np.ndarray) -> np.ndarray:
+        """A derivative in the mean as one in the outputs."""
+        return np.concatenate([d_mean, np.zeros(d_mean.shape)], axis=-1)
+
+    def std(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(self._log_std(outputs))
+
     def widened(self, outputs: np.ndarray, share: np.ndarray) -> np.ndarray:
         """The outputs for rows of which only this share of the cells is known."""
         log_std = outputs[..., self.size :]
@@ -37,8 +44,8 @@ class NormalProposal:
         return np.concatenate([self.mean(outputs), log_std], axis=-1)
 
     def draw(self, outputs: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and what the next network is fed."""
-        values = self.mean(outputs) + np.exp(self._log_std(outputs)) * ndtri(noise)
+        """The values, and the next decoder's inputs."""
+        values = self.mean(outputs) + self.std(outputs) * ndtri(noise)
         return values, values
 
     def log_prob(self, outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -54,29 +61,35 @@ class NormalProposal:
         return np.concatenate([white * np.exp(-log_std), (white**2 - 1) * slope], axis=-1)
 
     def pathwise(
-        self, outputs: np.ndarray, fed: np.ndarray, d_fed: np.ndarray, share: np.ndarray
+        self, outputs: np.ndarray, inputs: np.ndarray, d_inputs: np.ndarray, share: np.ndarray
     ) -> np.ndarray:
         """The derivative at fixed noise, through the values and through ``-share * log_prob``."""
         slope = 1 - (self._log_std(outputs) / _LOG_STD_RANGE) ** 2
-        d_log_std = d_fed * (fed - self.mean(outputs)) + share[..., None]
-        return np.concatenate([d_fed, d_log_std * slope], axis=-1)
+        d_log_std = d_inputs * (inputs - self.mean(outputs)) + share[..., None]
+        return np.concatenate([d_inputs, d_log_std * slope], axis=-1)
 
 
 class BitsProposal:
     """Independent spins; the outputs are logits.
 
-    If `smoothed`, the next network is fed 2 zeta - 1, where zeta is 0 for a down spin and follows a
+    If `smoothed`, the next decoder takes 2 zeta - 1, where zeta is 0 for a down spin and follows a
     rising exponential on [0, 1] for an up one (Rolfe, 2016). That is continuous in the logits.
     """
 
     def __init__(self, size: int, smoothed: bool) -> None:
         self.size, self.smoothed = size, smoothed
-        self.outputs = Outputs.of((size, *_ENCODER_PRIOR, 0, 1))
+        self.outputs = Outputs.of((size, *ENCODER_PRIOR, 0, 1))
         self.initial_bias = np.zeros(size)
         self.initial_gain = 3.0
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         return np.tanh(outputs / 2)
+
+    def through_mean(self, outputs: np.ndarray, d_mean: np.ndarray) -> np.ndarray:
+        return d_mean * self.std(outputs) ** 2 / 2
+
+    def std(self, outputs: np.ndarray) -> np.ndarray:
+        return np.sqrt(1 - self.mean(outputs) ** 2)
 
     def widened(self, outputs: np.ndarray, share: np.ndarray) -> np.ndarray:
         return outputs * share
@@ -93,11 +106,11 @@ class BitsProposal:
         return (values > 0) - expit(outputs)
 
     def pathwise(
-        self, outputs: np.ndarray, fed: np.ndarray, d_fed: np.ndarray, share: np.ndarray
+        self, outputs: np.ndarray, inputs: np.ndarray, d_inputs: np.ndarray, share: np.ndarray
     ) -> np.ndarray:
         """The derivative through zeta alone: `log_prob` is not continuous in the logits."""
-        slope = 2 / _SMOOTHING * np.expm1(_SMOOTHING * (1 - fed) / 2) * expit(-outputs)
-        return np.where(fed > -1, d_fed * slope, 0)
+        slope = 2 / _SMOOTHING * np.expm1(_SMOOTHING * (1 - inputs) / 2) * expit(-outputs)
+        return np.where(inputs > -1, d_inputs * slope, 0)
 
 
 def smooth(spins: np.ndarray, noise: np.ndarray) -> np.ndarray:

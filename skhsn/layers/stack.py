@@ -4,43 +4,55 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhsn.layers.base import Layer, Place
+from skhsn._numerics import noise
+from skhsn.columns import Coding
+from skhsn.ising import tables
+from skhsn.layers import tuning
+from skhsn.layers.base import Accuracy, Layer, Place, SharedMachines
+from skhsn.layers.gaussian import StandardNormal
 from skhsn.layers.network import Network, Outputs
-from skhsn.layers.proposals import BitsProposal, NormalProposal
-from skhsn.layers.weights import Trainable, Weight, Weights
+from skhsn.layers.proposals import BitsProposal, NormalProposal, smooth
+from skhsn.layers.weights import Trainable, Weight, WeightVector
 
 MAX_SUMMED_QUBITS = 6
 
 
 class Rows(NamedTuple):
-    """Coded data: the output layer's values, and the observed z0 (no columns if there is none)."""
+    """Coded data. `inputs` (an observed z0, or covariates) and `labels` may have no columns."""
+
+    values: np.ndarray
+    inputs: np.ndarray
+    labels: np.ndarray  # class indices, or -1
+
+    @classmethod
+    def of(cls, values: np.ndarray, inputs: np.ndarray | None = None) -> "Rows":
+        inputs = np.empty((len(values), 0)) if inputs is None else inputs
+        return cls(values, inputs, np.empty((len(values), 0), np.int64))
+
+    def take(self, index: np.ndarray | slice) -> "Rows":
+        return Rows(self.values[index], self.inputs[index], self.labels[index])
+
+
+class Draw(NamedTuple):
+    """Values of a layer, and the same as the next decoder takes them."""
 
     values: np.ndarray
     inputs: np.ndarray
 
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Rows":
-        return cls(values, np.empty((len(values), 0)))
-
-    def take(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[index], self.inputs[index])
-
-    def missing(self) -> np.ndarray:
-        return self.values == 0 if self.values.dtype == np.int8 else np.isnan(self.values)
-
-    def incomplete(self) -> np.ndarray:
-        return np.asarray(self.missing().any(axis=1))
-
 
 class Stack(Trainable):
-    """Built from plain settings, which together with `weights.named` are all that is stored.
+    """Built from plain settings, which with the coding and the weights are all that is stored.
 
-    `layers` are resolved. `smoothed` puts Rolfe's smoothing under a binary z0. With `sums`,
-    training sums over small binary layers, which then need no encoder; scoring always does.
+    `layers` are resolved. The inputs feed the top layer, or with `covariates` the output.
+    `smoothed` puts Rolfe's smoothing under a binary z0. With `sums`, training sums over small
+    binary layers, which then need no encoder; scoring always does. The first `n_ancestors` layers
+    need none either: all rows share draws from their prior. Encoders are told when the `holed`
+    columns are missing.
     """
 
     def __init__(
         self,
+        coding: Coding,
         layers: list[Layer],
         hidden_layer_sizes: tuple[int, ...],
         n_slices: int | None,
@@ -48,59 +60,137 @@ class Stack(Trainable):
         smoothed: bool = False,
         sums: bool = True,
         activation: str = "tanh",
+        covariates: bool = False,
+        n_ancestors: int = 0,
+        holed: tuple[int, ...] = (),
+        n_classes: int = 0,
     ) -> None:
-        self.n_inputs, self.smoothed, self.sums = n_inputs, smoothed, sums
-        self.binary = [layer.binary for layer in layers]
-        self.layers = [
-            layer.build(place(k, len(layers), n_inputs, n_slices)) for k, layer in enumerate(layers)
-        ]
-        self.output = self.layers[-1]
-        self.parent_sizes = [n_inputs] + [layer.size for layer in self.layers[:-1]]
+        self.coding, self.smoothed, self.n_ancestors = coding, smoothed, n_ancestors
+        self.n_observed, self.n_covariates = (0, n_inputs) if covariates else (n_inputs, 0)
+        self.holed, self.binary = list(holed), [layer.binary for layer in layers]
+        spots = places(len(layers), n_inputs, covariates, n_slices, coding)
+        self.layers = [layer.build(spot) for layer, spot in zip(layers, spots, strict=True)]
+        self.output, latents = self.layers[-1], self.layers[:-1]
+
+        def network(n_inputs: int, outputs: Outputs) -> Network:
+            return Network(n_inputs, hidden_layer_sizes, outputs, activation)
+
+        widths = [self.n_observed] + [layer.size for layer in latents]
+        widths[-1] += self.n_covariates
         outputs = [layer.outputs for layer in self.layers]
-        if n_inputs:
-            outputs[0] = _relaxed(outputs[0], self.layers[0].size)
-        self.decoders = [
-            Network(size, hidden_layer_sizes, own, activation)
-            for size, own in zip(self.parent_sizes, outputs, strict=True)
-        ]
+        if self.n_observed:
+            outputs[0] = _relaxed(outputs[0], self.layers[0].size if latents else coding.n_features)
+        self.decoders = [network(*pair) for pair in zip(widths, outputs, strict=True)]
+        for layer, decoder in zip(self.layers, self.decoders, strict=True):
+            layer.typical_theta = decoder.typical_outputs
         self.summable = [
-            self.binary[k] and layer.size <= MAX_SUMMED_QUBITS and not smoothed
-            for k, layer in enumerate(self.layers[:-1])
+            is_summable(layer) and not smoothed and k >= n_ancestors
+            for k, layer in enumerate(layers[:-1])
         ]
         self.proposals = {
             k: BitsProposal(layer.size, smoothed) if self.binary[k] else NormalProposal(layer.size)
-            for k, layer in enumerate(self.layers[:-1])
-            if not (sums and self.summable[k])
+            for k, layer in enumerate(latents)
+            if k >= n_ancestors and not (sums and self.summable[k])
         }
-        self.encoders = {
-            k: Network(
-                self.output.size + n_inputs, hidden_layer_sizes, proposal.outputs, activation
-            )
-            for k, proposal in self.proposals.items()
-        }
-        self.declared = {"mean": Weight((self.output.size,), rate=0)}
+        n_seen = coding.n_features + n_inputs + len(holed)
+        self.encoders = {k: network(n_seen, q.outputs) for k, q in self.proposals.items()}
+        self.declared = {"mean": Weight((coding.n_features,), rate=0)}
         parts: dict[str, Any] = {"data": self}
         parts |= {f"layer{k}": layer for k, layer in enumerate(self.layers)}
         parts |= {f"decoder{k}": network for k, network in enumerate(self.decoders)}
         parts |= {f"encoder{k}": network for k, network in self.encoders.items()}
-        self.all_weights = Weights(parts)
+        self.classifier = None
+        if n_classes:
+            classes = Outputs.of((n_classes, *tuning.ENCODER_PRIOR, 0, 1))
+            self.classifier = parts["classifier"] = network(self.layers[0].size, classes)
+        self.all_weights = WeightVector(parts)
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """The coding's features less their means, with 0 for what is missing."""
+        centred = self.coding.features(values) - self.weights["mean"]
+        centred[np.isnan(centred)] = 0
+        return centred
 
     def features(self, rows: Rows) -> np.ndarray:
-        """What encoders see: centred values, with 0 for missing, and the inputs."""
-        centred = rows.values - self.weights["mean"]
-        centred[rows.missing()] = 0
-        return np.hstack([centred, rows.inputs]) if self.n_inputs else centred
+        """What encoders see: centred values, the inputs, and the holes."""
+        parts = [self.centred(rows.values), rows.inputs]
+        if self.holed:
+            parts.append(~self.coding.known(rows.values)[:, self.holed])
+        return np.hstack(parts) if self.holed or rows.inputs.size else parts[0]
+
+    def states(self, index: int) -> np.ndarray:
+        """Every value of a summable layer."""
+        return tables.all_states(self.layers[index].size)
+
+    def machines(self, index: int, parents: np.ndarray, accuracy: Accuracy) -> SharedMachines:
+        """A layer's machines under parents that many draws or rows share."""
+        return self.layers[index].share(self.decoders[index].forward(parents)[0], accuracy)
+
+    def few_parents(self, index: int) -> np.ndarray | None:
+        """All the inputs that a layer's decoder can get, if they are few."""
+        if (self.n_covariates and self.layers[index] is self.output) or (
+            self.n_observed and not index
+        ):
+            return None
+        if index == 0:
+            return np.empty((1, 0))
+        return self.states(index - 1).astype(np.float64) if self.summable[index - 1] else None
+
+    def draw(
+        self,
+        index: int,
+        parents: np.ndarray,
+        seeds: np.ndarray,
+        accuracy: Accuracy,
+        shared: SharedMachines | None = None,
+        machine: np.ndarray | None = None,
+    ) -> Draw:
+        """A value of one layer under each row of `parents`. With `shared` machines, `machine` says
+        which each row picks, unless they are those of `few_parents`."""
+        own = noise.salted(seeds, index)
+        if shared:
+            machine = tables.state_index(parents) if machine is None else machine
+            values = shared.sample(machine, None, own)
+        else:
+            theta = self.decoders[index].forward(parents)[0]
+            values = self.layers[index].sample(theta, np.arange(len(seeds)), None, own, accuracy)
+        if index == 0 and self.smoothed:
+            return Draw(
+                values, smooth(values, noise.uniforms(noise.salted(own, 0), values.shape[1]))
+            )
+        return Draw(values, values.astype(np.float64))
+
+    def ancestors(self, depth: int, seeds: np.ndarray, accuracy: Accuracy) -> list[Draw]:
+        """Draws of the first `depth` layers from the prior. A Gaussian z0 is spread evenly, so the
+        number of seeds is a power of two."""
+        draws, parents = [], np.empty((len(seeds), 0))
+        for k, layer in enumerate(self.layers[:depth]):
+            if isinstance(layer, StandardNormal):
+                draws.append(Draw(*[noise.normal_points(len(seeds), layer.size)] * 2))
+            else:
+                few = self.few_parents(k)
+                shared = None if few is None else self.machines(k, few, accuracy)
+                draws.append(self.draw(k, parents, seeds, accuracy, shared))
+            parents = draws[-1].inputs
+        return draws
 
 
-def _relaxed(outputs: Outputs, size: int) -> Outputs:
-    """Weaker priors on the location below an observed z0, which cannot be bent to fit each row."""
+def is_summable(layer: Layer) -> bool:
+    return layer.binary and layer.size is not None and layer.size <= MAX_SUMMED_QUBITS
+
+
+def places(
+    n_layers: int, n_inputs: int, covariates: bool, n_slices: int | None, coding: Coding
+) -> list[Place]:
+    above = [
+        Place(k > 0 or (n_inputs > 0 and not covariates), False, n_slices)
+        for k in range(n_layers - 1)
+    ]
+    return [*above, Place(n_layers > 1 or n_inputs > 0, True, n_slices, coding)]
+
+
+def _relaxed(outputs: Outputs, n_locations: int) -> Outputs:
     variation = outputs.variation_precision.copy()
-    variation[:size] = 0.5
-    return outputs._replace(
-        offset_precision=0.02 * outputs.offset_precision,
-        variation_precision=variation,
-    )
-
-
-def place(index: int, n_layers: int, n_inputs: int, n_slices: int | None) -> Place:
-    return Place(index > 0 or n_inputs > 0, index == n_layers - 1, n_slices)
+    variation[:n_locations] = tuning.OBSERVED_VARIATION
+    offset = tuning.OBSERVED_OFFSET_FACTOR * outputs.offset_precision
+    return outputs._replace(offset_precision=offset, variation_precision=variation)

@@ -24,7 +24,7 @@ class Trainable:
     gradients: dict[str, np.ndarray]
 
 
-class Weights:
+class WeightVector:
     def __init__(self, parts: Mapping[str, Trainable]) -> None:
         self.declared = [weight for part in parts.values() for weight in part.declared.values()]
         size = sum(prod(weight.shape) for weight in self.declared)

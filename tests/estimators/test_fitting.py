@@ -141,7 +141,6 @@ def test_partial_fit_learns_from_pieces():
         (QBMp(n_slices=10**9), 8, "1024"),
         (QBMp(couplings="conditional"), 5000, "32768 couplings"),
         (QBMp(), 50_000, "2097152 couplings"),
-        (QVAEh(covariance_type="full"), 5000, "256 units"),
     ],
 )
 def test_limits_are_refused_before_any_large_allocation(model, width, limit):
@@ -152,6 +151,11 @@ def test_limits_are_refused_before_any_large_allocation(model, width, limit):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_wide_full_covariance_is_refused():
+    with pytest.raises(ValueError, match="256 units"):
+        QVAEh(covariance_type="full").fit(np.random.default_rng(0).normal(size=(20, 300)))
 
 
 def test_importing_compiles_nothing_and_leaves_ocean_alone():

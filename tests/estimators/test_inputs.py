@@ -67,9 +67,9 @@ def test_nulls_are_missing_values(dtype):
         table = pl.DataFrame(holed, schema=NAMES, orient="row").fill_nan(None).cast(pl.Boolean)
     else:
         table = pd.DataFrame(holed, columns=NAMES).astype(dtype)
-    np.testing.assert_array_equal(
-        fitted(BMp, table).impute(table), fitted(BMp, holed).impute(holed)
-    )
+    expected = fitted(BMp, holed).impute(holed)
+    expected = expected.round() if dtype == "category" else expected  # a label gets its mode
+    np.testing.assert_array_equal(fitted(BMp, table).impute(table), expected)
 
 
 @pytest.mark.parametrize("cls", [VAE, QVAEh])
@@ -86,6 +86,7 @@ def test_units_only_shift_the_density(cls, scale):
     assert 0.05 < covariance[0, 0, 0] / scale**2 < 2
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(
     st.sampled_from([BMp, QBMp, QBMh, QVAEh, VAE, DVAE, QBM]),
@@ -104,14 +105,16 @@ def test_degenerate_tables_give_finite_results(cls, n_rows, width, density, hole
     table[rng.random(table.shape) < holes] = np.nan
     model = cls(max_iter=5, batch_size=1000, random_state=seed).fit(table)
     unseen = np.vstack([table[:3], np.full(width, 7.0), np.full(width, np.nan)])
-    for method in (model.score_samples, model.log_likelihood, model.transform, model.impute):
+    for method in (model.score_samples, model.log_likelihood, model.transform):
         assert np.isfinite(method(unseen)).all()
+    is_filled = ~np.isnan(table).all(axis=0)
+    assert np.isfinite(model.impute(unseen)[:, is_filled]).all()
     assert model.log_likelihood(unseen)[-1] == 0
-    assert np.isfinite(model.sample(3)).all()
+    assert (np.isfinite(model.sample(3)) == is_filled).all()
 
 
-def test_a_value_first_seen_at_test_time_goes_to_the_nearer_level():
-    model = fitted(BMp, X)
+def test_under_binarize_a_new_value_goes_to_the_nearer_level():
+    model = BMp(binarize="median", max_iter=4).fit(X)
     np.testing.assert_array_equal(model.transform(0.1 + 0.7 * X), model.transform(X))
 
 
@@ -130,8 +133,7 @@ def test_a_weight_acts_as_repeated_rows(cls):
     ("table", "cause"),
     [
         (np.where(X, np.inf, 0), "infinity"),
-        (pd.DataFrame({"vote": ["yes", "no"]}), "string"),
-        (np.array([["1", "0"]]), "strings"),
+        (pd.DataFrame({"vote": ["yes", "no", "Yes"]}), "vote"),
         (np.empty((0, 3)), "0 sample"),
         (X[0], "2D"),
     ],
@@ -161,6 +163,10 @@ BAD = {
     "gamma": [0, -1, 5, np.nan],
     "couplings": ["dense"],
     "connectivity": [np.ones((3, 3))],
+    "n_bins": [1, 1000, "all"],
+    "column_types": ["real", {"nothing": "integer"}],
+    "label_weight": [-1, 1],
+    "covariates": [[8], ["batch"], list(range(8))],
     "binarize": ["mean", np.nan],
     "objective": ["mle"],
     "gradient": ["exact", "reparam"],

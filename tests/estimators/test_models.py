@@ -24,15 +24,14 @@ REAL = X[:, :4] + np.random.default_rng(0).normal(0, 0.2, (100, 4))
 def test_scores_and_samples_agree(cls, annealed, monkeypatch):
     model = cls(random_state=0).fit(X)
     if annealed:
-        monkeypatch.setattr("skhsn.layers.measurement.is_tabulated", lambda *_: False)
-        monkeypatch.setattr("skhsn.inference.posterior._MAX_COARSE_BITS", 0)
+        monkeypatch.setattr("skhsn.layers.measurement.TABLE_BUDGET", 0)
     p, samples = np.exp(model.log_likelihood(STATES)), model.sample(100_000)
     assert p.sum() == pytest.approx(1, abs=0.01)
     oracle.assert_drawn_from(2 * samples.astype(int) - 1, p, slack=0.1 * annealed)
-    counted = abc_log_likelihood(X, samples)
-    np.testing.assert_allclose(model.score_samples(X), counted, atol=5 / np.sqrt(0.05 * 100_000))
-    model.set_params(abc_delta=0)
     np.testing.assert_array_equal(model.score_samples(X), model.log_likelihood(X))
+    counted = abc_log_likelihood(X, samples)
+    model.set_params(abc_delta="auto")
+    np.testing.assert_allclose(model.score_samples(X), counted, atol=5 / np.sqrt(0.05 * 100_000))
 
 
 def frustrated_teacher(n_slices):
@@ -116,8 +115,8 @@ def test_every_method_learns_two_clusters(model):
     rng = np.random.default_rng(0)
     table = np.resize([-1, 1], (300, 1)) + rng.normal(0, 0.3, (300, 6))
     model.set_params(max_iter=80, random_state=0).fit(table[:200])
-    is_binary = hasattr(model, "thresholds_")
-    independent = -6 * np.log(2) if is_binary else norm.logpdf(table, 0, table.std()).sum(1).mean()
+    clusters = np.logaddexp(*norm.logpdf(table, [[[-1]], [[1]]], 0.3)) - np.log(2)
+    independent = clusters[200:].sum(axis=1).mean()  # the truth is 5 log 2 = 3.5 above it
     assert model.log_likelihood(table[200:]).mean() > independent + 2.5
     if model.objective == "qelbo":
         np.testing.assert_allclose(model.layer_parameters(table)[-1].gamma, 0.7)
@@ -202,10 +201,11 @@ def test_rows_with_holes_get_the_exact_marginal_of_a_sharp_model():
     stack, axis = model._stack(), np.linspace(-4, 4, 300)
     grid = np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2)
     layer = stack.output.describe(stack.decoders[1].forward(grid)[0])
-    mean, std = model._decode(layer["mean"]), np.sqrt(layer["covariance"]) * model.scale_
+    mean, std, coding = layer["mean"], np.sqrt(layer["covariance"]), model.coding_
     log_cell = norm.logpdf(grid).sum(axis=1) + 2 * np.log(axis[1] - axis[0])
-    exact = [logsumexp(log_cell + np.nansum(norm.logpdf(row, mean, std), axis=1)) for row in holed]
-    np.testing.assert_allclose(model.log_likelihood(holed), exact, atol=0.5)
+    each = (np.nansum(norm.logpdf(row, mean, std), axis=1) for row in coding.encode(holed))
+    exact = [logsumexp(log_cell + log_prob) for log_prob in each] + coding.log_jacobian(holed)
+    np.testing.assert_allclose(model.log_likelihood(holed), exact, atol=0.2)
 
 
 @pytest.mark.parametrize("model", [HSN([Gaussian()]), QVAEh()], ids=str)

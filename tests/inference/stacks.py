@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.stats import multivariate_normal
 
+from skhsn.columns import Standardised, Trees
 from skhsn.layers import Boltzmann, Gaussian, QuantumBoltzmann
 from skhsn.layers.initialisation import initialise
-from skhsn.layers.stack import Rows, Stack, place
+from skhsn.layers.stack import Rows, Stack, places
 from tests import oracle
 
 G, B, Q = Gaussian, Boltzmann, QuantumBoltzmann
@@ -19,13 +20,19 @@ def random_rows(stack, n_rows, seed=0, missing=0.0):
         values = np.where(holes, 0, np.sign(values + 0.3)).astype(np.int8)
     else:
         values[holes] = np.nan
-    return Rows(values, rng.normal(size=(n_rows, stack.n_inputs)))
+    rows = Rows.of(values, rng.normal(size=(n_rows, stack.n_observed + stack.n_covariates)))
+    return rows._replace(labels=rng.integers(-1, 3, (n_rows, 1))) if stack.classifier else rows
 
 
 def random_stack(layers, n_slices=3, n_inputs=0, seed=0, spread=0.25, **options):
-    places = [place(k, len(layers), n_inputs, n_slices) for k in range(len(layers))]
-    layers = [layer.resolve(layer.size, at) for layer, at in zip(layers, places, strict=True)]
-    stack, rng = Stack(layers, (3,), n_slices, n_inputs, **options), np.random.default_rng(seed)
+    size = layers[-1].size
+    coding = Standardised(size, np.zeros(size), np.ones(size))
+    if layers[-1].binary:
+        coding = Trees.of_cuts(np.zeros(size), np.tile([[-1], [1]], size), np.zeros(size, bool))
+    spots = places(len(layers), n_inputs, options.get("covariates", False), n_slices, coding)
+    layers = [layer.resolve(layer.size, at) for layer, at in zip(layers, spots, strict=True)]
+    stack = Stack(coding, layers, (3,), n_slices, n_inputs, **options)
+    rng = np.random.default_rng(seed)
     initialise(stack, random_rows(stack, 50, seed), rng)
     weights = stack.all_weights
     weights.vector += rng.normal(0, spread, len(weights.vector)) * (weights.flat("rate") > 0)

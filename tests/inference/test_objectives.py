@@ -5,7 +5,8 @@ import pytest
 from scipy.special import logsumexp
 
 from skhsn.inference.objectives import Bound, Objective
-from skhsn.inference.posterior import Effort, Posterior
+from skhsn.inference.posterior import Posterior
+from skhsn.layers import Accuracy
 from skhsn.samplers import ExactSampler, TrotterSampler
 from tests import oracle
 from tests.inference.stacks import (
@@ -194,7 +195,7 @@ def test_bounds_are_ordered(missing):
     rows, weight = distinct.take(np.arange(2000) % 4), np.full(2000, 1 / 2000)
     objectives = [Objective(kind, 4, by_score=True) for kind in ("qelbo", "elbo", "iwae")]
     bounds = [estimate(stack, objective, rows, weight)[0] for objective in objectives]
-    exact = Posterior(stack, 0, Effort(16)).log_likelihood(distinct).mean()
+    exact = Posterior(stack, 0, Accuracy()).log_likelihood(distinct).mean()
     assert np.diff([*bounds, exact]).min() > 0
     enumerated = np.mean([enumerated_bound(stack, distinct.take([i]), 4) for i in range(4)])
     assert bounds[2] == pytest.approx(enumerated, abs=0.05)

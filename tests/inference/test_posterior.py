@@ -6,13 +6,13 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from skhsn import HSN
-from skhsn.inference.posterior import Effort, Posterior
+from skhsn.inference.posterior import Posterior
+from skhsn.layers import Accuracy, measurement
 from skhsn.layers.stack import Rows
 from tests import oracle
 from tests.inference.stacks import B, G, Q, enumerated_log_joint, random_rows, random_stack
 
-TABLES = Effort(256)
-ANNEALED = Effort(1024, step_factor=3, table_budget=0)
+TABLES, ANNEALED = Accuracy(), Accuracy(8)
 N_SAMPLES = 100_000
 RING = np.roll(np.eye(8), 1, axis=1)
 BINARY = {
@@ -25,13 +25,25 @@ BINARY = {
 }
 
 
+@pytest.fixture
+def anneal(monkeypatch):
+    """Call it to forbid tables from then on."""
+    return lambda: monkeypatch.setattr(measurement, "TABLE_BUDGET", 0)
+
+
+def completed(posterior, rows):
+    return posterior.expectation(rows, np.positive)
+
+
 def draws(posterior, n_samples=N_SAMPLES):
     return posterior.sample(np.empty((n_samples, 0)), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("name", BINARY)
 @pytest.mark.parametrize("effort", [TABLES, ANNEALED], ids=["tables", "annealed"])
-def test_likelihood_samples_and_abc_describe_one_model(name, effort):
+def test_likelihood_samples_and_abc_describe_one_model(name, effort, anneal):
+    if effort is ANNEALED:
+        anneal()
     stack = random_stack(*BINARY[name], spread=0.1)
     states = oracle.states(stack.output.size)
     posterior = Posterior(stack, 0, effort)
@@ -42,7 +54,7 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort):
     distance = (states[::7, None] != states).sum(axis=2)
     for radius in (1, 2, 3):
         counted = (distance <= radius) @ oracle.frequencies(samples)
-        abc = Posterior(stack, 0, effort, blur=radius).log_likelihood(Rows.of(states[::7]))
+        abc = Posterior(stack, 0, effort._replace(blur=radius)).log_likelihood(Rows.of(states[::7]))
         error = np.exp(abc) / counted - 1
         assert abs(error.mean()) < 0.025
         spread = np.hypot((N_SAMPLES * counted) ** -0.5, 0.05 if effort is ANNEALED else 0)
@@ -50,13 +62,15 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort):
 
 
 @pytest.mark.parametrize("n_slices", [1, 4, None])
-def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices):
+def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices, anneal, monkeypatch):
     """Two steps leave the sampler far from the machine; the estimate must follow the sampler."""
     stack = random_stack([Q(4)], n_slices, spread=0.7)
     rows = Rows.of(oracle.states(4))
-    posterior = Posterior(stack, 0, Effort(2**17, step_factor=0.01, table_budget=0))
-    frequencies = oracle.frequencies(draws(posterior, 400_000))
     exact = np.exp(Posterior(stack, 0, TABLES).log_likelihood(rows))
+    anneal()
+    monkeypatch.setattr(measurement, "annealing_steps", lambda _: 0)
+    posterior = Posterior(stack, 0, Accuracy(1024))
+    frequencies = oracle.frequencies(draws(posterior, 400_000))
     assert np.abs(frequencies - exact).max() > 0.01
     np.testing.assert_allclose(np.exp(posterior.log_likelihood(rows)), frequencies, atol=0.005)
 
@@ -89,7 +103,7 @@ def test_random_stacks_are_normalised_and_match_their_samples(latents, output, s
 def test_densities_integrate_to_their_samples(layers, options, blur):
     table = np.random.default_rng(0).normal(size=(200, 1)) + np.resize([-2, 2], (200, 1))
     stack = HSN(layers, max_iter=100, random_state=0, **options).fit(table)._stack()
-    posterior = Posterior(stack, 0, Effort(1024), blur=blur)
+    posterior = Posterior(stack, 0, Accuracy(8, blur=blur))
     grid = np.linspace(-8, 8, 801)
     mass = np.exp(posterior.log_likelihood(Rows.of(grid[:, None]))) * 0.02
     assert mass.sum() == pytest.approx(1, abs=0.01)
@@ -106,21 +120,23 @@ def test_marginals_and_posteriors_match_enumeration(output):
     total = logsumexp(joint, axis=(0, 1))
     np.testing.assert_allclose(posterior.log_likelihood(rows), total, atol=1e-8)
     top = np.exp(joint - total).sum(axis=1).T
-    np.testing.assert_allclose(posterior.embedding(rows), top @ oracle.states(2), atol=1e-8)
+    np.testing.assert_allclose(posterior.embedding(rows)[:, 0], top @ oracle.states(2), atol=1e-8)
     fields = stack.layers[1].describe(stack.decoders[1].forward(oracle.states(2) * 1.0)[0])["b"]
     np.testing.assert_allclose(posterior.parameters(rows)[1]["b"], top @ fields, atol=1e-8)
 
 
 @pytest.mark.parametrize("layers", [[G(2), Q(5)], [Q(2), Q(5)], [Q(5)]])
 @pytest.mark.parametrize(("effort", "error"), [(TABLES, 1e-8), (ANNEALED, 0.06)])
-def test_binary_conditionals_match_enumeration(layers, effort, error):
+def test_binary_conditionals_match_enumeration(layers, effort, error, anneal):
     stack, states = random_stack(layers), oracle.states(5)
     row = Rows.of(np.array([[1, 0, -1, 0, 0]], np.int8))
     p = np.exp(Posterior(stack, 0, TABLES).log_likelihood(Rows.of(states)))
     p *= oracle.allowed(5, row.values[0])
+    if effort is ANNEALED:
+        anneal()
     posterior = Posterior(stack, 0, effort)
     assert posterior.log_likelihood(row)[0] == pytest.approx(np.log(p.sum()), abs=error)
-    np.testing.assert_allclose(posterior.completed(row)[0], p @ states / p.sum(), atol=error)
+    np.testing.assert_allclose(completed(posterior, row)[0], p @ states / p.sum(), atol=error)
     samples = posterior.sample_given(row, 20_000, np.random.default_rng(0))
     oracle.assert_drawn_from(samples, p / p.sum(), slack=2 * error)
 
@@ -133,28 +149,35 @@ def test_continuous_conditionals_match_quadrature(covariance_type):
     filled = np.where(np.isnan(row.values), grid[:, None], row.values)
     p = np.exp(posterior.log_likelihood(Rows.of(filled)))
     p /= p.sum()
-    np.testing.assert_allclose(posterior.completed(row)[0], p @ filled, atol=1e-6)
+    np.testing.assert_allclose(completed(posterior, row)[0], p @ filled, atol=1e-6)
     samples = posterior.sample_given(row, 40_000, np.random.default_rng(0))
     below = np.searchsorted(np.sort(samples[:, 1]), grid + 0.005) / len(samples)
     np.testing.assert_allclose(p.cumsum(), below, atol=norm.ppf(1 - 1e-6) / 400)
 
 
-def test_the_two_estimates_bracket_a_strongly_coupled_model():
+def test_the_two_estimates_bracket_a_strongly_coupled_model(anneal):
     stack = random_stack([G(2), B(10, "shared")], spread=0.6)
     exact = Posterior(stack, 0, TABLES)
     rows = Rows.of(draws(exact, 1500))
-    rough = Effort(16, step_factor=0.15, table_budget=0)
-    low, high = (Posterior(stack, 0, rough, c).log_likelihood(rows).mean() for c in (True, False))
-    assert low < exact.log_likelihood(rows).mean() < high
+    truth = exact.log_likelihood(rows).mean()
+    anneal()
+    hasty = (Posterior(stack, 0, Accuracy(1 / 32, optimistic=side)) for side in (False, True))
+    low, high = (posterior.log_likelihood(rows).mean() for posterior in hasty)
+    assert low < truth < high
 
 
-@pytest.mark.parametrize("layers", [[G(2), Q(14)], [G(2), Q(3), Q(14)], [Q(8), G(3, "full")]])
-@pytest.mark.parametrize("conservative", [True, False])
-def test_a_row_does_not_depend_on_its_batch(layers, conservative):
+@pytest.mark.parametrize(
+    "layers",
+    [[G(2), Q(14)], [G(2), Q(3), Q(14)], [Q(8), G(3, "full")], [G(3), Q(14)], [G(4), G(9)]],
+)
+@pytest.mark.parametrize("optimistic", [True, False])
+def test_a_row_does_not_depend_on_its_batch(layers, optimistic):
     stack = random_stack(layers, spread=0.1)
     rows = random_rows(stack, 9, missing=0.05)
-    for method in (Posterior.log_likelihood, Posterior.embedding, Posterior.completed):
-        together = method(Posterior(stack, 0, Effort(32), conservative), rows)
+    for method in (Posterior.log_likelihood, Posterior.embedding, completed):
+        together = method(Posterior(stack, 0, Accuracy(1 / 4, optimistic=optimistic)), rows)
         for i in (0, 4, 8):
-            alone = method(Posterior(stack, 0, Effort(32), conservative), rows.take([i]))
+            alone = method(
+                Posterior(stack, 0, Accuracy(1 / 4, optimistic=optimistic)), rows.take([i])
+            )
             np.testing.assert_allclose(alone[0], together[i], atol=1e-9)

@@ -1,0 +1,55 @@
+"""The constants of training and scoring that were tuned on validation rows."""
+
+import numpy as np
+
+# Scores. More points or particles mean less noise and less underestimation, for more time.
+N_SHARED_POINTS = 1024
+N_PARTICLES = 128
+MAX_COARSE_BITS = 12  # rows that hold more single out their latents, so prior draws miss them
+MAX_SHARED_DIMENSIONS = 2  # in more, shared points lie too far apart for a wide table
+BROAD_SHARE = 1 / 4  # of particles ignore the row, in case its proposal misses a mode
+NEWTON_ROUNDS = {"complete": 2, "holed": 5}  # the encoder's start is further off with holes
+REFILL_TURNS = 8
+N_EMBEDDING_POINTS = 8
+
+# Training.
+MIN_SAMPLER_DRAWS = 128  # fewer make the moments noisier
+N_TRAINING_ANCESTORS = 256  # fewer loosen the bound under a wide prior
+TABLE_LIFETIME = 4  # steps; longer saves tables, and lets the weights of states lag
+YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot undo the rest
+RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
+CHECKED_CELLS = 2**16  # more make validation steadier, and slower
+VALIDATION_EFFORT = 1 / 8
+
+
+def automatic_steps(n_units: int, n_rows: float) -> int:
+    """More steps gain likelihood on large tables, where early stopping guards them."""
+    return int(np.clip(4.5 * np.clip(n_units / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, 6000))
+
+
+def automatic_batch_size(n_units: int) -> int:
+    """Small steps cost Python's overhead, and large ones waste rows on a gradient already known."""
+    return 512 if n_units <= 32 else 256
+
+
+def prior_weight(n_rows: float) -> float:
+    """Priors that suit 100 rows still hold back 2,000 if they fade only as 1 / n, and by then
+    early stopping is reliable."""
+    return min(1, 200 / n_rows) ** 2 / n_rows
+
+
+def automatic_l1(n_units: int, n_rows: float) -> float:
+    """Half the sampling noise of a correlation. On a wide table that also leaves the collective
+    modes, which would take many small couplings, to the latent layers."""
+    return 0.5 * (n_units > 20) / np.sqrt(n_rows)
+
+
+def label_scale(n_features: int, labelled_share: float) -> float:
+    """What a label weighs at `label_weight=1`. Columns overlap, so it grows more slowly than
+    they."""
+    return 2 * (n_features / labelled_share) ** 0.5
+
+
+def dropout(n_features: int, n_rows: float, has_labels: bool) -> float:
+    """More stops encoders from memorising the rows of a wide table, and loosens the bound."""
+    return 0.0
