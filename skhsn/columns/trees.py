@@ -90,7 +90,7 @@ class Trees(BinnedCoding):
     def tolerance(self, abc_delta: float | None) -> float:
         if abc_delta != 0 and not self.is_one_to_one:
             raise ValueError(
-                "abc_delta above 0 counts bits, but some columns of this table have several qubits. "
+                "abc_delta above 0 counts bits, but some of these columns have several qubits. "
                 'Use abc_delta=0, or binarize="median".'
             )
         return _ABC_HAMMING if abc_delta is None else abc_delta
