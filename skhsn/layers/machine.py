@@ -14,9 +14,10 @@ from scipy.special import expit, logit
 from skhsn._numerics.resampling import thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.layers import measurement
-from skhsn.layers.base import Accuracy, Distribution, Start, Statistic, Training
+from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import Measurement, SharedMeasurement
 from skhsn.layers.network import Outputs
+from skhsn.layers.state_table import SharedTable
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
@@ -134,8 +135,11 @@ class BoltzmannMachine(Distribution):
     ) -> np.ndarray:
         return self._measure(theta, accuracy).expectation(values, seeds, statistic)
 
-    def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMeasurement:
-        return SharedMeasurement(self, theta, self._measure(theta, accuracy, shared=True))
+    def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMachines:
+        measured = self._measure(theta, accuracy, shared=True)
+        if measured.is_tabulated:
+            return SharedTable(self, theta, accuracy, measured.table)
+        return SharedMeasurement(self, theta, measured)
 
     def weigh(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training

@@ -12,6 +12,7 @@ from skhsn._numerics import noise
 from skhsn._numerics.logs import log_sum_exp, normalise
 from skhsn._numerics.resampling import systematic
 from skhsn.ising import IsingBatch, estimates, tables
+from skhsn.layers import state_table
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
 
 TABLE_BUDGET = 2.0**26  # work allowed for exact tables: machines * states^2
@@ -42,7 +43,7 @@ class Measurement:
     ) -> np.ndarray:
         radius = int(self.accuracy.blur)
         if self.is_tabulated:
-            return _look_up(self.table, values, radius)
+            return state_table.log_prob(self.table, values, radius)
         counts = np.full(seeds.shape, self.accuracy.n_draws) if counts is None else counts
         chains = _spread(values, seeds, counts)
         if self.accuracy.optimistic:
@@ -53,7 +54,7 @@ class Measurement:
     def weigh(self, values: np.ndarray, seeds: np.ndarray, bound: bool = False) -> np.ndarray:
         """A cheap estimate, or with `bound` the Golden-Thompson bound of the Q-ELBO."""
         if self.is_tabulated and not bound:
-            return _look_up(self.table, values, 0)
+            return state_table.log_prob(self.table, values)
         machine, clamp, chain_seeds = _spread(values, seeds, np.ones(seeds.shape, np.int64))
         clamped = self.ising
         if bound:
@@ -64,22 +65,16 @@ class Measurement:
     def sample(
         self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
     ) -> np.ndarray:
-        n_qubits = self.ising.n_qubits
-        clamp = np.zeros((len(seeds), n_qubits), np.int8) if given is None else given
-        if not self.is_tabulated:
-            return estimates.draw(self.ising, machine, clamp, seeds, self.n_steps)
-        allowed = np.where(tables.agreeing_states(clamp), self.table[machine], -np.inf)
-        below = normalise(allowed, 1)[1].cumsum(axis=1)
-        height = noise.uniforms(seeds, 1).clip(1e-10, 1 - 1e-10)
-        return tables.all_states(n_qubits)[(below < height).sum(axis=1)]
+        if self.is_tabulated:
+            return state_table.sample(self.table[machine], given, seeds)
+        clamp = np.zeros((len(seeds), self.ising.n_qubits), np.int8) if given is None else given
+        return estimates.draw(self.ising, machine, clamp, seeds, self.n_steps)
 
     def expectation(
         self, values: np.ndarray, seeds: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
         if self.is_tabulated:
-            chances, inside = np.maximum(np.exp(self.table), 1e-300), _ball(values, 0).mT
-            each = statistic(tables.all_states(self.ising.n_qubits)).T
-            return (((chances[:, None] * each) @ inside) / (chances[:, None] @ inside)).mT
+            return state_table.expectation(self.table, values, statistic)
         counts = np.full(seeds.shape, self.accuracy.n_draws)
         machine, clamp, chain_seeds = _spread(values, seeds, counts)
         each = statistic(self.sample(machine, clamp, chain_seeds))
@@ -106,6 +101,8 @@ class Measurement:
 
 
 class SharedMeasurement(SharedMachines):
+    """Shared machines that are too large for tables."""
+
     def __init__(self, layer: Distribution, theta: np.ndarray, measurement: Measurement) -> None:
         super().__init__(layer, theta, measurement.accuracy)
         self.measurement = measurement
@@ -113,7 +110,7 @@ class SharedMeasurement(SharedMachines):
     def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
         own, n_draws = self.measurement, self.accuracy.n_draws
         each = noise.spawn(seeds, len(self.theta)).T
-        if own.is_tabulated or len(self.theta) == 1:
+        if len(self.theta) == 1:
             return own.log_prob(values[None], each)
         # Chains go to the machines that suit the value, and the others count as zero.
         pilot = _PILOT_TRUST * own.weigh(values[None], noise.salted(each, 1)) + log_prior
@@ -136,10 +133,6 @@ class SharedMeasurement(SharedMachines):
         self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
         own, count = self.measurement, self.accuracy.n_draws
-        if own.is_tabulated:
-            chances, inside = np.maximum(np.exp(own.table), 1e-300), _ball(values, 0)
-            posterior = (weight / (chances @ inside.T)).T @ chances * inside
-            return posterior @ statistic(tables.all_states(values.shape[1]))
         machine = systematic(weight.T, count, noise.uniforms(seeds, 1)[:, 0]).ravel()
         draws = own.sample(machine, values.repeat(count, axis=0), noise.spawn(seeds, count).ravel())
         return statistic(draws).reshape(len(values), count, -1).mean(axis=1)
@@ -150,12 +143,7 @@ class SharedMeasurement(SharedMachines):
         return self.measurement.sample(machine, given, seeds)
 
     def floats_per_value(self) -> int:
-        size = self.layer.size
-        return (
-            len(self.theta) + 2**size
-            if self.measurement.is_tabulated
-            else len(self.theta) * size // 4
-        )
+        return len(self.theta) * self.layer.size // 4
 
 
 def for_training(ising: IsingBatch, is_exact: bool) -> Measurement:
@@ -191,21 +179,6 @@ def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> Is
     pinned = ising.take(machine)
     n_slices = 1 if clamp.all() else ising.n_slices
     return replace(pinned, gamma=pinned.gamma * (clamp == 0), n_slices=n_slices)
-
-
-def _ball(values: np.ndarray, radius: int) -> np.ndarray:
-    """1 for the states that differ from a value in at most `radius` of its clamped qubits."""
-    agreement = values.astype(np.float64) @ tables.all_states(values.shape[-1]).T
-    return (np.abs(values).sum(axis=-1, keepdims=True) - agreement <= 2 * radius).astype(np.float64)
-
-
-def _look_up(table: np.ndarray, values: np.ndarray, radius: int) -> np.ndarray:
-    index = tables.state_index(values)
-    one_state = table[:, index[0]] if len(values) == 1 else np.take_along_axis(table, index, 1)
-    if not radius and values.all():
-        return one_state
-    inside = (np.exp(table)[:, None] @ _ball(values, radius).mT)[:, 0]
-    return np.log(inside, out=one_state, where=inside > 1e-300)  # or one state, if all underflow
 
 
 def _spread(
