@@ -5,6 +5,7 @@ Every function also takes a fitted pipeline or search that ends in a model, and 
 
 from skhsn.inspection.bootstrap import bootstrap_transverse_fields
 from skhsn.inspection.checks import likelihood_bounds, sample_statistics
+from skhsn.inspection.circuits import to_qasm
 from skhsn.inspection.hamiltonians import couplings, transverse_fields, trotter_distance
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "couplings",
     "likelihood_bounds",
     "sample_statistics",
+    "to_qasm",
     "transverse_fields",
     "trotter_distance",
 ]

@@ -12,6 +12,7 @@ from skhsn.layers.base import (
     Training,
 )
 from skhsn.layers.boltzmann import Boltzmann, QuantumBoltzmann
+from skhsn.layers.circuit import Circuit
 from skhsn.layers.gaussian import Gaussian
 from skhsn.layers.mixed import Mixed
 from skhsn.layers.network import Outputs
@@ -20,6 +21,7 @@ from skhsn.layers.weights import Weight
 __all__ = [
     "Accuracy",
     "Boltzmann",
+    "Circuit",
     "Coding",
     "Distribution",
     "Gaussian",
