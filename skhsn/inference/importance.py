@@ -52,19 +52,22 @@ def propose(
     indices: list[int],
     count: int,
     prior: Normals | None,
+    adapts: bool,
 ) -> tuple[dict[int, Node], np.ndarray]:
     """`count` particles of each of these layers for each row, and their joint log-density.
 
-    `prior` approximates that of the layer above the output, if it is real-valued.
+    `prior` approximates that of the layer above the output, if it is real-valued. Unless it
+    `adapts`, the encoders are taken at their word.
     """
     known = np.maximum(stack.coding.known(rows.values).mean(axis=1, keepdims=True), 1e-6)
     features = stack.features(rows)
-    if prior is None and (holed := np.flatnonzero(known < 1)).size:
+    if adapts and prior is None and (holed := np.flatnonzero(known < 1)).size:
         features[holed] = _refilled(stack, rows.take(holed), seeds[holed])
     nodes, log_density = {}, np.zeros(1)
     for k in indices:
         proposal = stack.proposals[k]
-        outputs = proposal.widened(stack.encoders[k].forward(features)[0], known)[:, None]
+        outputs = stack.encoders[k].forward(features)[0]
+        outputs = (proposal.widened(outputs, known) if adapts else outputs)[:, None]
         order = np.arange(count)
         if k != indices[0]:  # or the layers' draws would not be independent
             order = noise.uniforms(noise.salted(seeds, 1000 + k), count).argsort()
@@ -74,7 +77,8 @@ def propose(
         if prior is not None and k == indices[-1]:
             std = proposal.std(outputs).mT
             start = Normals(proposal.mean(outputs), *(np.eye(proposal.size) * [std, 1 / std]))
-            guide, white = _adapt(stack, rows, start, prior, known[:, 0] < 1), ndtri(points)
+            guide = _adapt(stack, rows, start, prior, known[:, 0] < 1) if adapts else start
+            white = ndtri(points)
             values = np.where(is_guided, *(q.mean + white @ q.root for q in (guide, prior)))
             draw, guided, broad = (values, values), guide.log_prob(values), prior.log_prob(values)
         else:

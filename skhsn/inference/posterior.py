@@ -253,8 +253,9 @@ class Posterior:
         if self.proposed:
             if not stack.binary[self.proposed[-1]]:
                 prior = self._prior_normals(rows.inputs) if stack.n_observed else self._shared_prior
+            adapts = self.accuracy.effort > tuning.VALIDATION_EFFORT
             sampled, log_proposal = importance.propose(
-                stack, rows, seeds, self.proposed, count, prior
+                stack, rows, seeds, self.proposed, count, prior, adapts
             )
         latents = self._latents(rows, sampled, count, len(stack.layers) - 1)
         particles = Particles(stack, rows, latents, log_proposal, self.n_ancestors)

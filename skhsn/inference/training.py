@@ -81,6 +81,8 @@ class TrainingLoop:
         self.best, self._record = stack.all_weights.vector.copy(), np.full(1, -np.inf)
         self.history: dict[str, list[float]] = {"epoch": [], "train": [], "validation": []}
         self.n_steps = 0
+        for network in (*stack.decoders, *stack.encoders.values()):
+            network.is_training = True
 
         n_distinct, total = len(data.weight), data.weight.sum()
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))

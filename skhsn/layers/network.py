@@ -8,6 +8,8 @@ import numpy as np
 from skhsn.layers.tuning import GAINS, HIDDEN_PRECISION, JITTER, REFERENCE_WIDTH
 from skhsn.layers.weights import Trainable, Weight
 
+_SMALL_PRODUCT = 2**17  # multiplications; below, converting to float32 costs more than it saves
+
 
 class Outputs(NamedTuple):
     """How each of a network's outputs is trained. Fields have one entry per output."""
@@ -25,6 +27,9 @@ class Outputs(NamedTuple):
 
 
 class Network(Trainable):
+    #: Allows float32, which is twice as fast, but whose rounding depends on a row's batch.
+    is_training = False
+
     def __init__(
         self, n_inputs: int, hidden_sizes: tuple[int, ...], outputs: Outputs, activation: str
     ) -> None:
@@ -62,15 +67,18 @@ class Network(Trainable):
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The outputs, and the activations that `backward` needs."""
-        activations = [inputs]
+        is_large = len(inputs) * self.declared["weights"].shape[0] * self.widest > _SMALL_PRODUCT
+        activations = [
+            inputs.astype(np.float32 if self.is_training and is_large else np.float64, copy=False)
+        ]
         for weights, bias in self.hidden:
-            hidden = activations[-1] @ self.weights[weights]
-            hidden += self.weights[bias]
-            activations.append(np.maximum(hidden, 0) if self.is_relu else np.tanh(hidden))
-        features = np.concatenate([inputs, activations[-1]], axis=1) if self.hidden else inputs
-        outputs = features @ self.weights["weights"]
-        outputs += self.weights["bias"]
-        return outputs, [*activations, features]
+            hidden = self._affine(activations[-1], weights, bias)
+            activations.append(
+                np.maximum(hidden, 0, hidden) if self.is_relu else np.tanh(hidden, hidden)
+            )
+        features = np.hstack([activations[0], activations[-1]]) if self.hidden else activations[0]
+        outputs = self._affine(features, "weights", "bias")
+        return outputs.astype(np.float64, copy=False), [*activations, features]
 
     def typical_outputs(self) -> np.ndarray:
         """The outputs for eight fixed patterns of +-1."""
@@ -86,23 +94,30 @@ class Network(Trainable):
     ) -> np.ndarray | None:
         """Write the weights' gradients if `to_weights`, and return the inputs' if `to_inputs`."""
 
+        dtype = activations[0].dtype
+        d_outputs, ones = d_outputs.astype(dtype, copy=False), np.ones(len(d_outputs), dtype)
+
         def write(weights: str, bias: str, inputs: np.ndarray, delta: np.ndarray) -> None:
             if to_weights:
-                np.matmul(inputs.T, delta, out=self.gradients[weights])
-                np.add.reduce(delta, out=self.gradients[bias])
+                self.gradients[weights][:], self.gradients[bias][:] = inputs.T @ delta, ones @ delta
 
         write("weights", "bias", activations[-1], d_outputs)
-        last = self.weights["weights"]
+        last = self.weights["weights"].astype(dtype, copy=False)
         d_inputs = d_outputs @ last[: self.n_inputs].T if to_inputs else None
         delta, above = d_outputs, last[self.n_inputs :]
         for k, (weights, bias) in reversed(list(enumerate(self.hidden))):
             delta = delta @ above.T
             delta *= activations[k + 1] > 0 if self.is_relu else 1 - activations[k + 1] ** 2
             write(weights, bias, activations[k], delta)
-            above = self.weights[weights]
+            above = self.weights[weights].astype(dtype, copy=False)
         if d_inputs is not None and self.hidden:
             d_inputs += delta @ above.T
         return d_inputs
+
+    def _affine(self, inputs: np.ndarray, weights: str, bias: str) -> np.ndarray:
+        outputs = inputs @ self.weights[weights].astype(inputs.dtype, copy=False)
+        outputs += self.weights[bias].astype(inputs.dtype, copy=False)
+        return outputs
 
 
 def _rate(fan_in: int) -> float:
