@@ -31,13 +31,12 @@ ROLES = {
 
 
 def our_tasks(angles: np.ndarray, n_qubits: int) -> dict:
-    """Every outcome's probability, and the gradient of one outcome's, in PennyLane's order."""
+    """Every outcome's probability, in PennyLane's order, and the gradient of <Z_0>."""
     ansatz = Ansatz(n_qubits, DEPTH)
-    all_zeros = np.zeros((len(angles), 2**n_qubits))
-    all_zeros[:, -1] = 1
+    z = np.tile([-1.0, 1.0], (len(angles), 2 ** (n_qubits - 1)))
     return {
         "probabilities": lambda: born_rule(ansatz.amplitudes(angles))[:, ::-1],
-        "gradients": lambda: ansatz.gradient(angles, ansatz.amplitudes(angles), all_zeros),
+        "gradients": lambda: ansatz.gradient(angles, ansatz.amplitudes(angles), z),
     }
 
 
@@ -58,9 +57,8 @@ def pennylane_tasks(angles: np.ndarray, n_qubits: int) -> dict[str, dict]:
                 gates += [qml.CNOT(pair), qml.RY(next(angle), pair[1]), qml.CNOT(pair)]
         return qml.tape.QuantumScript(gates, [measurement])
 
-    outcomes = qml.probs(qubits[::-1])
-    all_zeros = qml.expval(qml.Projector([0] * n_qubits, qubits))
-    backpropagated = qml.grad(lambda angles: default.execute(tape(angles, outcomes))[:, 0].sum())
+    outcomes, z = qml.probs(qubits[::-1]), qml.expval(qml.Z(0))
+    backpropagated = qml.grad(lambda angles: default.execute(tape(angles, z)).sum())
     return {
         "probabilities": {
             "default.qubit": lambda: default.execute(tape(angles.T, outcomes)),
@@ -69,7 +67,7 @@ def pennylane_tasks(angles: np.ndarray, n_qubits: int) -> dict[str, dict]:
         "gradients": {
             "default.qubit": lambda: backpropagated(qml.numpy.array(angles.T)).T,
             "lightning.qubit": lambda: lightning.compute_derivatives(
-                [tape(row, all_zeros) for row in angles], adjoint
+                [tape(row, z) for row in angles], adjoint
             ),
         },
     }
