@@ -5,6 +5,7 @@ layers of the same size, all with default settings.
 """
 
 import argparse
+import gc
 import time
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def pennylane_tasks(angles: np.ndarray, n_qubits: int) -> dict[str, dict]:
 
 
 def speed() -> None:
+    gc.disable()  # as timeit does: collections would fall on PennyLane's many objects
     for n_qubits in (4, 8):
         angles = np.random.default_rng(0).normal(size=(N_CIRCUITS, 3 * n_qubits * DEPTH))
         peers = pennylane_tasks(angles, n_qubits)

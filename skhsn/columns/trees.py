@@ -37,8 +37,8 @@ class Trees(BinnedCoding):
     columns: np.ndarray  # of each qubit; hidden qubits follow these
 
     @classmethod
-    def learn(cls, columns: Summary) -> Self:
-        counts = _leaf_counts(columns)
+    def learn(cls, columns: Summary, max_auto_qubits: int = _MAX_AUTO_QUBITS) -> Self:
+        counts = _leaf_counts(columns, max_auto_qubits)
         parts = zip(columns.columns, columns.tallies(), counts, strict=True)
         leaves = [_leaves(column, *tally, count) for column, tally, count in parts]
         is_integer = [column.kind == "integer" for column in columns.columns]
@@ -155,7 +155,7 @@ def _halve(below: np.ndarray, low: int, high: int) -> int:
     return low + 1 + int((distance / (below[high] - below[low])).round(9).argmin())
 
 
-def _leaf_counts(columns: Summary) -> np.ndarray:
+def _leaf_counts(columns: Summary, max_auto_qubits: int) -> np.ndarray:
     """The most leaves that each column may have."""
     is_set = np.array([column.kind == "categorical" for column in columns.columns], bool)
     counts = np.array([len(values) for values, _ in columns.tallies()], np.int64)
@@ -165,7 +165,7 @@ def _leaf_counts(columns: Summary) -> np.ndarray:
         counts <= _MAX_SCALE_LEVELS
     )
     counts = np.where(is_set | is_scale, counts, 2).clip(2, _MAX_LABEL_LEAVES)
-    budget = min(_MAX_AUTO_QUBITS, _AUTO_QUBITS_PER_ROW * columns.n_rows)
+    budget = min(max_auto_qubits, _AUTO_QUBITS_PER_ROW * columns.n_rows)
     while (counts - 1).sum() > budget and (most := counts[~is_set].max(initial=2)) > 2:
         counts = np.where(is_set, counts, np.minimum(counts, most - 1))
     return np.where(is_set, _MAX_LABEL_LEAVES, counts)

@@ -11,6 +11,7 @@ from sklearn.utils import gen_batches
 from skhsn._checks import check_count
 from skhsn._numerics.lanes import LANES
 from skhsn._storage import stored
+from skhsn.columns import Summary, Trees
 from skhsn.layers import state_table
 from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Statistic, Training
 from skhsn.layers.network import Outputs
@@ -63,9 +64,12 @@ class Circuit(Layer):
         self.size = size
         self.depth = depth
 
+    def learn_coding(self, columns: Summary) -> Trees:
+        return Trees.learn(columns, MAX_QUBITS)
+
     def resolve(self, size: int, place: Place) -> Self:
         if size > MAX_QUBITS:
-            remedy = "Select fewer columns, lower n_bins" if place.is_output else "Lower its size"
+            remedy = "Use fewer columns, levels or bins" if place.is_output else "Lower its size"
             raise ValueError(
                 f"A Circuit takes at most {MAX_QUBITS} qubits, got {size}. {remedy}, or use a "
                 "QuantumBoltzmann layer."

@@ -203,6 +203,14 @@ def test_a_fitted_model_is_the_circuit_that_it_exports():
         assert_allclose(other.log_likelihood(X), model.log_likelihood(X), atol=0.1)
 
 
+def test_scales_share_the_qubits_and_stay_normalised():
+    X = np.random.default_rng(0).integers(10, size=(60, 2))  # 18 qubits at one for each step
+    model = HSN([Circuit(depth=1)], max_iter=2, random_state=0).fit(X)
+    assert model.architecture_["layers"][0].size == 12
+    rows = list(product(range(-10, 20), repeat=2))
+    assert np.exp(model.log_likelihood(rows)).sum() == pytest.approx(1, abs=0.01)
+
+
 def test_each_input_has_its_own_circuit():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 1))
