@@ -82,6 +82,17 @@ class Problems(NamedTuple):
         return Problems(machine, clamp, weight[machine])
 
 
+@dataclass(frozen=True, eq=False)
+class Family:
+    """What all the machines of one layer have in common, whichever of them are in a batch.
+
+    A context may keep chains for a family from one training step to the next.
+    """
+
+    shares_couplings: bool
+    shares_fields: bool
+
+
 @dataclass(frozen=True)
 class IsingBatch:
     """Machines on one graph, as samplers see them. Arrays are float64 and C-contiguous."""
@@ -93,6 +104,7 @@ class IsingBatch:
     n_slices: int | None  # None is continuous time
     # Typical spins, (n_qubits,). Annealing starts from the mean field that they exert.
     centre: np.ndarray
+    family: Family | None = None
 
     @property
     def n_machines(self) -> int:

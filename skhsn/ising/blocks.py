@@ -10,10 +10,51 @@ and coupling rows, and the sums of spins, kinks and overlaps to add to.
 import numpy as np
 
 from skhsn._numerics.compile import inline, kernel
-from skhsn._numerics.lanes import LANES, Vector, item, load, splat, store, where, zeros
+from skhsn._numerics.lanes import (
+    LANES,
+    Generator,
+    Vector,
+    item,
+    load,
+    splat,
+    store,
+    uniform,
+    where,
+    zeros,
+)
 
 Links = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+NO_SHARED, NO_OWN = np.empty(0, np.float32), np.empty((0, 1, LANES), np.float32)
+_DENSE_SHARE = 0.6  # of nonzero couplings, above which the kernels for complete graphs are faster
+
+
+def shared_links(
+    adjacency: tuple[np.ndarray, np.ndarray, np.ndarray], couplings: np.ndarray, skip_zeros: bool
+) -> Links:
+    """The links of a single row of couplings. Several rows give links that lack their couplings."""
+    start, neighbour, edge = adjacency
+    if len(couplings) > 1:
+        return start, neighbour, edge, NO_SHARED, NO_OWN
+    if skip_zeros and (count := np.count_nonzero(couplings)) < _DENSE_SHARE * couplings.size:
+        kept = np.zeros_like(start), np.empty(2 * count, np.int32), np.empty(2 * count, np.int32)
+        _keep_nonzero(adjacency, couplings[0] != 0, kept)
+        start, neighbour, edge = kept
+    return start, neighbour, edge, couplings[0].take(edge).astype(np.float32), NO_OWN
+
+
+@kernel
+def _keep_nonzero(
+    adjacency: tuple[np.ndarray, ...], is_kept: np.ndarray, out: tuple[np.ndarray, ...]
+) -> None:
+    start, neighbour, edge = adjacency
+    count = 0
+    for qubit in range(len(start) - 1):
+        for slot in range(start[qubit], start[qubit + 1]):
+            if item(is_kept, item(edge, slot)):
+                out[1][count], out[2][count], count = neighbour[slot], edge[slot], count + 1
+        out[0][qubit + 1] = count
 
 
 @inline
@@ -40,6 +81,25 @@ def neighbour_sum(links: Links, block: int, qubit: int, spins: np.ndarray, origi
         a += coupling_at(links, block, slot) * load(spins, origin + item(neighbour, slot))
         slot += 1
     return (a + b) + (c + d)
+
+
+@inline
+def _scrambled(bits: Vector) -> Vector:
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B  # MurmurHash3's finaliser: one to one
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
+    return bits ^ (bits >> 16)
+
+
+@inline
+def forked(state: np.ndarray, block: int) -> Generator:
+    """A hash of the block's generators, which move on by one draw.
+
+    How many numbers a block draws may depend on all of its lanes. Drawing them from a generator
+    that is then thrown away keeps the other chains out of each chain's own course.
+    """
+    generator = _scrambled(load(state, 2 * block)), _scrambled(load(state, 2 * block + 1))
+    uniform(state, block)
+    return generator
 
 
 @inline

@@ -20,8 +20,9 @@ import numpy as np
 
 from skhsn._numerics.lanes import LANES, stream_states, to_lanes, zero_lanes
 from skhsn.ising.batch import IsingBatch, Moments
-from skhsn.ising.blocks import Tally, mean_fields
+from skhsn.ising.blocks import NO_SHARED, Links, Tally, mean_fields, shared_links
 from skhsn.ising.kinks import kink_weight, transverse_moment
+from skhsn.ising.moves import NO_MOVES, Moves
 
 NO_LANES = np.empty((0, LANES), np.float32)
 _NO_ROWS, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
@@ -30,31 +31,41 @@ _TEMPERED_GAMMA = 3.0  # enough for a line to forget its clamp; more costs kinks
 
 
 def schedule(n_steps: int) -> np.ndarray:
-    """Strengths up to 1, in smaller steps at first, where V varies most."""
-    progress = np.arange(1, n_steps + 1) / max(n_steps, 1)
-    return progress * (0.3 + 0.7 * progress)
+    """Strengths up to 1, in smaller steps at first, where V varies most.
+
+    A long anneal also slows down at the end, where chains are slowest and the last of the centre's
+    field can still tip the balance between two wells.
+    """
+    progress, power = np.arange(1, n_steps + 1) / max(n_steps, 1), min(max(n_steps / 8, 1), 3)
+    return 1 - (1 - progress) ** power * (1 + (power - 0.3) * progress)
 
 
 class Chains(ABC):
     """Independent chains. Each one's course depends on its own machine, clamp and seed alone.
 
     `machine` (int64) and `seeds` (uint64, well mixed) have an entry per chain. The kernels' arrays
-    are described in `skhsn.ising.blocks`.
+    are described in `skhsn.ising.blocks`; `links` may leave out shared couplings that are 0. A
+    transition redraws each line in turn, and then tries the `moves`.
     """
 
-    def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
+    def __init__(
+        self,
+        ising: IsingBatch,
+        machine: np.ndarray,
+        seeds: np.ndarray,
+        links: Links | None = None,
+        moves: Moves = NO_MOVES,
+    ) -> None:
         self.ising, self.machine = ising, machine
         self.n_blocks = -(-len(machine) // LANES)
         self.state = stream_states(seeds)
         self.kink = kink_weight(ising.gamma, ising.n_slices)
         self.sites = zero_lanes(3, self.n_blocks, ising.n_qubits)
         self.sites[0], self.sites[1] = to_lanes(ising.b, machine), to_lanes(self.kink, machine)
-        start, neighbour, edge = ising.graph.adjacency
-        if ising.shares_couplings:
-            shared, own = ising.couplings[0].astype(np.float32)[edge], NO_LANES[:, None].copy()
-        else:
-            shared, own = NO_LANES.ravel(), to_lanes(ising.couplings, machine)
-        self.links = (start, neighbour, edge, shared, own)
+        self.links = links or shared_links(ising.graph.adjacency, ising.couplings, skip_zeros=False)
+        if not ising.shares_couplings:
+            self.links = (*self.links[:4], to_lanes(ising.couplings, machine))
+        self.set_moves(moves)
         self.means = zero_lanes(2, self.n_blocks, ising.n_qubits)
         self.means_are_current = False
 
@@ -63,6 +74,15 @@ class Chains(ABC):
         """About how much memory a chain takes, for callers that work in pieces."""
         own_couplings = 0 if ising.shares_couplings else ising.graph.n_edges
         return 4 * (ising.n_qubits * (cls._rows_per_line(ising) + 8) + own_couplings + 16)
+
+    def set_moves(self, moves: Moves) -> None:
+        graph, shared = self.ising.graph, NO_SHARED
+        ends = np.empty((len(moves.edge), 2), np.int32)
+        ends[:, 0], ends[:, 1] = graph.first[moves.edge], graph.second[moves.edge]
+        if self.ising.shares_couplings:
+            shared = self.ising.couplings[0].take(moves.edge).astype(np.float32)
+        inner = (moves.edge_start, ends.ravel(), moves.edge, shared, self.links[4])
+        self.flips = (moves.start, moves.member, inner, moves.wells)
 
     def set_clamp(self, clamp: np.ndarray | None) -> None:
         """Set the clamps, (n_chains, n_qubits) or None for free, and keep the paths."""
@@ -83,7 +103,7 @@ class Chains(ABC):
         old, new = self.sites[1], self._tempered_kinks(strength)
         log_ratio = np.log(np.divide(new, old, out=np.ones_like(old), where=old > 0))
         self.sites[1] = new
-        return self._per_chain((self._count_kinks() * log_ratio).sum(axis=1))
+        return self._per_chain((self.count_kinks() * log_ratio).sum(axis=1))
 
     def anneal(self, strengths: np.ndarray, reverse: bool = False, start: float = 0) -> np.ndarray:
         """Make one transition per strength, and return each chain's log importance weight.
@@ -124,7 +144,11 @@ class Chains(ABC):
         lane_weight.ravel()[:n_chains] = weight / (n_sweeps * (self.ising.n_slices or 1))
         kinks = np.zeros(total.x.shape)
         tally = (lane_weight, machine, self.ising.coupling_rows(machine), total.z, kinks, total.zz)
+        links = self.links
+        if len(links[1]) < 2 * self.ising.graph.n_edges:  # uncoupled pairs have moments too
+            self.links = shared_links(self.ising.graph.adjacency, self.ising.couplings, False)
         self._advance(np.ones(n_sweeps), tally=tally)
+        self.links = links
         n_slices, mass = self.ising.n_slices, np.bincount(self.machine, weight, len(kinks))[:, None]
         total.x[...] += transverse_moment(kinks * (n_slices or 1), self.kink, n_slices, mass)
 
@@ -160,6 +184,18 @@ class Chains(ABC):
         """Slice 0 of every chain: int8 of shape (n_chains, n_qubits)."""
 
     @abstractmethod
+    def spins_at(self, times: np.ndarray) -> np.ndarray:
+        """The spins, (n_blocks, n_qubits, LANES), at one imaginary time in [0, 1) per block."""
+
+    @abstractmethod
+    def averages(self) -> np.ndarray:
+        """The time average of every line, (n_blocks, n_qubits, LANES)."""
+
+    @abstractmethod
+    def flip(self, signs: np.ndarray) -> None:
+        """Multiply whole lines by `signs`, of shape (n_blocks, n_qubits, LANES)."""
+
+    @abstractmethod
     def overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         """Time averages of s_i and of s_i s_j on each edge, as `lanes.to_lanes` lays out."""
 
@@ -168,7 +204,7 @@ class Chains(ABC):
     def _rows_per_line(ising: IsingBatch) -> int: ...
 
     @abstractmethod
-    def _count_kinks(self) -> np.ndarray:
+    def count_kinks(self) -> np.ndarray:
         """The kinks of every line, (n_blocks, n_qubits, LANES)."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ import numpy as np
 from skhsn.ising.ball import log_ball_ratio
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.chains import Chains, schedule
-from skhsn.ising.pieces import make_chains, piece_size
+from skhsn.ising.pieces import ChainFactory
 
 _SWEEPS_PER_MEAN = 8
 
@@ -110,12 +110,13 @@ def _in_pieces(
     extra_bytes: int = 0,
 ) -> np.ndarray:
     """Run `work` on pieces whose clamps are all complete or all partial."""
-    size, complete = piece_size(ising, extra_bytes), clamp.all(axis=1)
+    factory = ChainFactory(ising)
+    size, complete = factory.piece_size(extra_bytes), clamp.all(axis=1)
     groups = np.flatnonzero(complete), np.flatnonzero(~complete)
     pieces = [rows for group in groups for rows in np.split(group, range(size, len(group), size))]
     grouped = np.concatenate(
         [
-            work(make_chains(ising, machine[rows], clamp[rows], seeds[rows])[0], rows)
+            work(factory.chains(machine[rows], clamp[rows], seeds[rows])[0], rows)
             for rows in pieces
             if len(rows)
         ]

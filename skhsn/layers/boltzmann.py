@@ -79,7 +79,13 @@ class Boltzmann(Layer):
             graph = Graph.complete(self.size)
         else:
             graph = _graph(self.connectivity, self.size)
-        return BoltzmannMachine(graph, self.couplings == "shared", place.is_output, **transverse)
+        return BoltzmannMachine(
+            graph,
+            self.couplings == "shared",
+            place.is_output,
+            has_parent=place.has_parent,
+            **transverse,
+        )
 
 
 @stored

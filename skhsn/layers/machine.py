@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 
 from skhsn._numerics.resampling import thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
+from skhsn.ising.batch import Family
 from skhsn.layers import measurement
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import Measurement, SharedMeasurement
@@ -48,10 +49,12 @@ class BoltzmannMachine(Distribution):
         n_slices: int | None,
         gamma: float,
         learn_gamma: bool,
+        has_parent: bool,
     ) -> None:
         n, n_edges = graph.n_qubits, graph.n_edges
         self.graph, self.shares_couplings, self.is_output = graph, shares_couplings, is_output
         self.n_slices, self.gamma, self.learn_gamma = n_slices, gamma, learn_gamma
+        self.family = Family(shares_couplings, shares_fields=not has_parent)
         self.n_local = 2 * n if learn_gamma else n
         # A field sums over all of a qubit's couplings, so each must move less.
         rate = (8 / max(8, 2 * n_edges / n)) ** 0.5
@@ -99,7 +102,8 @@ class BoltzmannMachine(Distribution):
         else:
             gamma = np.full((len(theta), n), float(self.gamma))
         b = np.subtract(theta[:, :n], (self._centre_field @ couplings.T).T, order="C")
-        return IsingBatch(self.graph, b, couplings, gamma, self.n_slices, self.weights["centre"])
+        centre = self.weights["centre"]
+        return IsingBatch(self.graph, b, couplings, gamma, self.n_slices, centre, self.family)
 
     def prepare(self, context: Context) -> None:
         """Let the sampler refuse this layer before training starts."""
@@ -218,4 +222,4 @@ def _bound_contrast(ising: IsingBatch, problems: Problems, context: Context) -> 
     total = ising.zero_moments()
     np.add.at(total.z, problems.machine, z)
     np.add.at(total.zz, ising.coupling_rows(problems.machine)[: len(zz)], zz)
-    return total.minus(context.moments(ising, problems.released()))
+    return total.minus(context.free_moments(ising, problems))

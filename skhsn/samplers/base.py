@@ -34,7 +34,11 @@ class Context:
 
     def contrast(self, ising: IsingBatch, problems: Problems) -> Moments:
         """Clamped minus free moments: the gradient of the problems' weighted log-probability."""
-        return self.moments(ising, problems).minus(self.moments(ising, problems.released()))
+        return self.moments(ising, problems).minus(self.free_moments(ising, problems))
+
+    def free_moments(self, ising: IsingBatch, problems: Problems) -> Moments:
+        """`moments` without the clamps, which may still tell chains where to start."""
+        return self.moments(ising, problems.released())
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:
         """Draws of slice 0: int8 spins of shape (n_problems, n_samples, n_qubits)."""

@@ -65,6 +65,7 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort, anneal):
 def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices, anneal, monkeypatch):
     """Two steps leave the sampler far from the machine; the estimate must follow the sampler."""
     stack = random_stack([Q(4)], n_slices, spread=0.7)
+    stack.output.family = None  # no flips of several lines, which would mix even in two steps
     rows = Rows.of(oracle.states(4))
     exact = np.exp(Posterior(stack, 0, TABLES).log_likelihood(rows))
     anneal()

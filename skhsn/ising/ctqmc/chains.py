@@ -1,6 +1,7 @@
 """Continuous-time world-lines, laid out for the kernels."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from skhsn.ising.blocks import Tally
 from skhsn.ising.chains import NO_LANES, NO_TALLY, Chains
 from skhsn.ising.ctqmc import kernels
 from skhsn.ising.ctqmc.lines import AVERAGE, FIRST_KINK, SPIN
+from skhsn.ising.flips import WORK_ROWS
 
 MAX_GAMMA = 1000
 
@@ -17,9 +19,11 @@ MAX_GAMMA = 1000
 class ContinuousChains(Chains):
     """Chains in continuous time. Their room for kinks grows on demand."""
 
-    def __init__(self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> None:
+    def __init__(
+        self, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray, *shared: Any
+    ) -> None:
         self.capacity = _usual_capacity(ising)
-        super().__init__(ising, machine, seeds)
+        super().__init__(ising, machine, seeds, *shared)
         self.depth = np.zeros((self.n_blocks, ising.n_qubits), np.int64)
 
     @cached_property
@@ -48,18 +52,28 @@ class ContinuousChains(Chains):
     def spins(self) -> np.ndarray:
         return from_lanes(self.paths[:, SPIN].astype(np.int8), len(self.machine))
 
+    def spins_at(self, times: np.ndarray) -> np.ndarray:
+        is_away = np.logical_xor.reduce(self._padded_kinks() < times[:, None, None, None], axis=1)
+        return np.where(is_away, -self.paths[:, SPIN], self.paths[:, SPIN])
+
+    def averages(self) -> np.ndarray:
+        return self.paths[:, AVERAGE].copy()
+
+    def flip(self, signs: np.ndarray) -> None:
+        self.paths[:, :FIRST_KINK] *= signs[:, None]
+
     def overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         graph = self.ising.graph
         pairs = empty_lanes(self.n_blocks, graph.n_edges)
         kernels.edge_overlaps(self.paths, self.depth, graph.first, graph.second, pairs)
-        return self.paths[:, AVERAGE].copy(), pairs
+        return self.averages(), pairs
 
     @staticmethod
     def _rows_per_line(ising: IsingBatch) -> int:
         return FIRST_KINK + _usual_capacity(ising)
 
-    def _count_kinks(self) -> np.ndarray:
-        return (self._padded_kinks() < 1.0).sum(axis=1)
+    def count_kinks(self) -> np.ndarray:
+        return (self._padded_kinks() < 1.0).sum(axis=1, dtype=np.float32)
 
     def _padded_kinks(self) -> np.ndarray:
         """A view of the kink times, with every line padded to the same depth."""
@@ -88,8 +102,10 @@ class ContinuousChains(Chains):
             room = 2 * (self.capacity + kernels.MAX_EXTRA_CUTS)
             rows = empty_lanes(6 * room)
             scratch = (rows[:room], rows[room:], rows[2 * room :])
-            work = (scratch, zero_lanes(n_tallies), np.empty_like(self.paths[0]))
-            chains = ((self.sites, self.links, self.means), self.paths, self.depth, self.state)
+            signs = empty_lanes(WORK_ROWS * n_qubits)
+            work = (scratch, signs, zero_lanes(n_tallies), np.empty_like(self.paths[0]))
+            model = (self.sites, self.links, self.means)
+            chains = (model, self.flips, self.paths, self.depth, self.state)
             course = (float(start), strengths, reverse)
             done = kernels.advance(*chains, *course, log_weight, tally, done, work)
             if done == self.n_blocks:

@@ -14,7 +14,6 @@ from skhsn._numerics.compile import inline, kernel
 from skhsn._numerics.lanes import (
     Vector,
     absolute,
-    exp,
     item,
     load,
     maximum,
@@ -40,6 +39,8 @@ from skhsn.ising.ctqmc.lines import (
     write,
 )
 from skhsn.ising.ctqmc.ragged import fork, minimum
+from skhsn.ising.flips import AVERAGE as FLIP_AVERAGE
+from skhsn.ising.flips import SIGN, Flips, flip_lines
 
 MAX_EXTRA_CUTS = 48
 Model = tuple[np.ndarray, Links, np.ndarray]  # sites, links, means
@@ -117,20 +118,23 @@ def _redraw(
 
 
 @inline
-def _flip_all(
-    model: Model, block: int, paths: np.ndarray, state: np.ndarray, strength: float
+def _flip_lines(
+    model: Model,
+    flips: Flips,
+    block: int,
+    paths: np.ndarray,
+    state: np.ndarray,
+    strength: float,
+    backward: bool,
+    work: np.ndarray,
 ) -> None:
-    """Heat-bath flip of every spin of the unclamped chains, which frees a ferromagnet."""
-    sites, _, means = model
-    aligned = n_clamped = zeros()
-    for qubit in range(paths.shape[1]):
-        b, _, clamp = site(sites, block, qubit)
-        steady = b + (1.0 - strength) * mean_field(means, block, qubit)
-        aligned += steady * read(paths, AVERAGE, qubit)
-        n_clamped += clamp * clamp
-    flips = (uniform(state, block) * (1.0 + exp(2.0 * aligned)) < 1.0) & (n_clamped == 0.0)
-    sign = where(flips, -1.0, 1.0)
-    for qubit in range(paths.shape[1]):
+    sites, links, means = model
+    n_qubits = paths.shape[1]
+    for qubit in range(n_qubits):
+        store(work, FLIP_AVERAGE * n_qubits + qubit, read(paths, AVERAGE, qubit))
+    flip_lines(sites, links, means, flips, state, block, strength, backward, work)
+    for qubit in range(n_qubits):
+        sign = load(work, SIGN * n_qubits + qubit)
         write(paths, SPIN, qubit, sign * read(paths, SPIN, qubit))
         write(paths, AVERAGE, qubit, sign * read(paths, AVERAGE, qubit))
 
@@ -189,6 +193,7 @@ def restart(
 @kernel
 def advance(
     model: Model,
+    flips: Flips,
     paths: np.ndarray,
     depth: np.ndarray,
     state: np.ndarray,
@@ -198,7 +203,7 @@ def advance(
     log_weight: np.ndarray,
     tally: Tally,
     first_block: int,
-    work: tuple[Scratch, np.ndarray, np.ndarray],
+    work: tuple[Scratch, np.ndarray, np.ndarray, np.ndarray],
 ) -> int:
     """Make one transition per strength. Fill `log_weight` and `tally`, unless they are empty.
 
@@ -207,7 +212,7 @@ def advance(
     """
     n_blocks, n_qubits = depth.shape
     weight, machine, coupling_row, spin_sums, kink_sums, overlap_sums = tally
-    scratch, tallies, saved_paths = work
+    scratch, signs, tallies, saved_paths = work
     saved = (saved_paths, np.empty_like(depth[0]))
     stream, saved_state = np.empty_like(state[0]), np.empty_like(state[0])
     for block in range(first_block, n_blocks):
@@ -235,7 +240,7 @@ def advance(
                                 store(state, 2 * block + word, load(saved_state, word))
                             return block
                 elif stage == 2:
-                    _flip_all(model, block, lines[0], state, strength)
+                    _flip_lines(model, flips, block, lines[0], state, strength, reverse, signs)
                 elif log_weight.size if stage == 0 else weight.size:
                     gained += rise * _observe(model, block, lines, lane_weight, tallies)
         if log_weight.size:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from skhsn._numerics.compile import inline
-from skhsn._numerics.lanes import Vector, load, store, uniform, where
+from skhsn._numerics.lanes import Vector, store_generator, where
+from skhsn.ising.blocks import forked
 
 
 @inline
@@ -13,14 +14,5 @@ def minimum(left: Vector, right: Vector) -> Vector:
 
 @inline
 def fork(state: np.ndarray, block: int, stream: np.ndarray) -> None:
-    """Seed `stream` with a hash of the block's generators, and move those on by one draw.
-
-    A loop runs until its slowest lane is done. Drawing from a stream that is then thrown away keeps
-    that length, which depends on other chains, out of each chain's own course.
-    """
-    for word in range(2):
-        bits = load(state, 2 * block + word)
-        bits = (bits ^ (bits >> 16)) * 0x85EBCA6B  # MurmurHash3's finaliser: one to one
-        bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
-        store(stream, word, bits ^ (bits >> 16))
-    uniform(state, block)
+    """Seed `stream` for a loop that runs until its slowest lane is done."""
+    store_generator(stream, 0, forked(state, block))

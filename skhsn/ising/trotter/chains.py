@@ -8,6 +8,7 @@ from skhsn._numerics.lanes import LANES, empty_lanes, from_lanes, zero_lanes
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.blocks import Tally
 from skhsn.ising.chains import NO_LANES, NO_TALLY, Chains
+from skhsn.ising.flips import WORK_ROWS
 from skhsn.ising.trotter import kernels
 from skhsn.ising.trotter.fields import SLICES_AT_ONCE, TILE
 from skhsn.ising.trotter.lines import TAIL_ROWS
@@ -42,18 +43,27 @@ class TrotterChains(Chains):
     def spins(self) -> np.ndarray:
         return from_lanes(self.paths[:, :, 0].astype(np.int8), len(self.machine))
 
+    def spins_at(self, times: np.ndarray) -> np.ndarray:
+        return self.paths[np.arange(self.n_blocks), :, (times * self.n_slices).astype(np.int64)]
+
+    def averages(self) -> np.ndarray:
+        return self.paths.mean(axis=2)
+
+    def flip(self, signs: np.ndarray) -> None:
+        self.paths[...] *= signs[:, :, None]
+
     def overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         graph = self.ising.graph
         pairs = empty_lanes(self.n_blocks, graph.n_edges)
         kernels.edge_overlaps(self.paths, graph.first, graph.second, pairs)
-        return self.paths.mean(axis=2), pairs
+        return self.averages(), pairs
 
     @staticmethod
     def _rows_per_line(ising: IsingBatch) -> int:
         assert ising.n_slices is not None
         return ising.n_slices
 
-    def _count_kinks(self) -> np.ndarray:
+    def count_kinks(self) -> np.ndarray:
         agreement = np.einsum("bqkl,bqkl->bql", self.paths[:, :, 1:], self.paths[:, :, :-1])
         return (self.n_slices - agreement - self.paths[:, :, 0] * self.paths[:, :, -1]) / 2
 
@@ -66,8 +76,9 @@ class TrotterChains(Chains):
         start: float = 0,
     ) -> None:
         n_rows = (1 + TILE + TAIL_ROWS) * (self.n_slices + SLICES_AT_ONCE)
+        n_rows += WORK_ROWS * self.ising.n_qubits
         if tally is not NO_TALLY:
             n_rows += 2 * self.ising.n_qubits + self.ising.graph.n_edges
-        arrays = (self.sites, self.links, self.means, self.paths, self.state)
+        arrays = (self.sites, self.links, self.means, self.flips, self.paths, self.state)
         work = zero_lanes(n_rows)
         kernels.advance(*arrays, float(start), strengths, reverse, work, log_weight, tally)

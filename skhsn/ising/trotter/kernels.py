@@ -11,17 +11,16 @@ from skhsn._numerics.lanes import (
     LANES,
     LOG2_E,
     Vector,
-    exp,
     item,
     load,
     load_generator,
     store,
     store_generator,
-    uniform,
     where,
     zeros,
 )
 from skhsn.ising.blocks import Links, Tally, flush, mean_field, site
+from skhsn.ising.flips import AVERAGE, SIGN, WORK_ROWS, Flips, flip_lines
 from skhsn.ising.trotter.fields import SLICES_AT_ONCE, TILE, neighbour_sums
 from skhsn.ising.trotter.lines import TAIL_ROWS, log_line_trace, next_is_up, start_line
 
@@ -62,29 +61,28 @@ def log_base_traces(sites: np.ndarray, means: np.ndarray, n_slices: int, out: np
 
 
 @inline
-def _flip_all(
+def _flip_lines(
     sites: np.ndarray,
+    links: Links,
     means: np.ndarray,
+    flips: Flips,
     paths: np.ndarray,
     state: np.ndarray,
     block: int,
     strength: float,
+    backward: bool,
+    work: np.ndarray,
 ) -> Vector:
-    """Heat-bath flip of every spin of the unclamped chains, which frees a ferromagnet."""
     _, n_qubits, n_slices, _ = paths.shape
-    aligned = centre_energy = n_clamped = zeros()
+    per_slice = np.float32(1.0 / n_slices)
     for qubit in range(n_qubits):
-        b, _, clamp = site(sites, block, qubit)
-        line = _line_sum(paths, block, qubit)
-        aligned += b * line
-        centre_energy += mean_field(means, block, qubit) * line
-        n_clamped += clamp * clamp
-    odds_against = exp((2.0 / n_slices) * (aligned + (1.0 - strength) * centre_energy))
-    flips = (uniform(state, block) * (1.0 + odds_against) < 1.0) & (n_clamped == 0.0)
-    sign = where(flips, -1.0, 1.0)
-    for row in range(block * n_qubits * n_slices, (block + 1) * n_qubits * n_slices):
-        store(paths, row, sign * load(paths, row))
-    return (1.0 - sign) * centre_energy / n_slices
+        store(work, AVERAGE * n_qubits + qubit, _line_sum(paths, block, qubit) * per_slice)
+    change = flip_lines(sites, links, means, flips, state, block, strength, backward, work)
+    for qubit in range(n_qubits):
+        sign, first = load(work, SIGN * n_qubits + qubit), (block * n_qubits + qubit) * n_slices
+        for row in range(first, first + n_slices):
+            store(paths, row, sign * load(paths, row))
+    return change
 
 
 @inline
@@ -174,6 +172,7 @@ def advance(
     sites: np.ndarray,
     links: Links,
     means: np.ndarray,
+    flips: Flips,
     paths: np.ndarray,
     state: np.ndarray,
     start: float,
@@ -191,7 +190,8 @@ def advance(
     weight, machine, coupling_row, spin_sums, kink_sums, overlap_sums = tally
     span = n_slices + SLICES_AT_ONCE
     scratch = (work, work[(1 + TILE) * span :])
-    tallies = work[(1 + TILE + TAIL_ROWS) * span :]
+    signs = work[(1 + TILE + TAIL_ROWS) * span :]
+    tallies = signs[WORK_ROWS * n_qubits :]
     for block in range(n_blocks):
         energy = _energy(links, means, paths, block, scratch[0]) if log_weight.size else zeros()
         gained = zeros()
@@ -207,7 +207,9 @@ def advance(
                         sites, links, means, paths, state, block, strength, reverse, scratch
                     )
                 elif strength > 0:
-                    energy += _flip_all(sites, means, paths, state, block, strength)
+                    energy += _flip_lines(
+                        sites, links, means, flips, paths, state, block, strength, reverse, signs
+                    )
             if reverse:
                 gained -= rise * energy
             if weight.size:

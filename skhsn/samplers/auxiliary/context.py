@@ -92,7 +92,7 @@ class AuxContext(Context):
         if len(rest.machine):
             _add(total, self.inner.contrast(ising, rest))
         if len(compressed.machine):
-            total = total.minus(self.inner.moments(ising, compressed.released()))
+            total = total.minus(self.inner.free_moments(ising, compressed))
         return total
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:

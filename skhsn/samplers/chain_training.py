@@ -1,0 +1,283 @@
+"""The gradient of a training step, from chains that reach equilibrium in a few transitions.
+
+Half of the free chains go on from the clamped ones. Where the model fits the data they are in
+equilibrium already, but they never visit a false well far from the data. The other half persist
+from step to step, each moving to the machine most like its last, and so have time to find one.
+How many transitions both get is measured as training goes.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from skhsn._numerics.compile import kernel
+from skhsn._numerics.lanes import LANES, from_lanes, to_lanes
+from skhsn.ising import IsingBatch, Moments, Problems
+from skhsn.ising.batch import Family
+from skhsn.ising.chains import Chains, schedule
+from skhsn.ising.kinks import kink_weight, transverse_moment
+from skhsn.ising.moves import Moves
+from skhsn.ising.pieces import ChainFactory
+from skhsn.samplers.populations import PopulationContext, Workload, sum_pieces
+
+_CHAINS = 128  # per step at least, shared among the problems by weight; fewer are noisier
+_SPARE_LINES = 4096  # more chains for a lone small machine, whose step costs little
+_SPARE_UPDATES, _STEPS_PER_SWEEP = 128, 25  # and more sweeps, as its fit goes on
+_MIN_SWEEPS, _MAX_SWEEPS = 2, 16  # trade the time of a step against its bias
+# The sweeps are enough if their second half takes chains only this much further from their start.
+_UNMIXED_SHARE = 0.06
+_FEW_CHANGES = 0.2  # per chain; so few tell more of noise than of mixing
+_REVIEW_EVERY = 8  # steps between choices of the moves and the sweeps, which cost about a sweep
+_ADAPTATION = 0.2  # the most that the log of the sweeps changes in a review; more is noisier
+_PERSISTENT_SHARE = 0.5
+_NO_WELLS_QUBITS = 8  # the moves reach every state of so few; the share grows to twice as many
+_LIFETIME = 50  # mean steps of a persistent chain: long finds deep wells, and short near ones
+_MATCHED_QUBITS = 16  # fields that tell machines apart; more cost time
+_TALLIED_EDGES = 128  # beyond this, one matrix product is faster than a tally in the kernel
+_SWEEPS_FROM_SCRATCH = 16  # for `moments`, which has no data to start from
+_THREADED_LINES = 8192  # a step with more is cut in two, so that threads can share it
+
+
+@dataclass
+class _History:
+    """What the steps so far have left of one family of machines."""
+
+    moves: Moves | None = None
+    n_steps: int = 0
+    n_sweeps: float = 3.0
+    kinks_per_line: float = 1.0
+    spins: np.ndarray | None = None  # slice 0 of the persistent chains
+    fields: np.ndarray | None = None  # b of the machines that they last ran
+
+
+class _Outcome(NamedTuple):
+    """What a piece of a step gives back. Arrays have a row per chain."""
+
+    machines: np.ndarray
+    tallied: Moments | None
+    snapshots: list[np.ndarray]  # or else the spins and kinks of the clamped and the free phase
+    spins: np.ndarray | None
+    trail: np.ndarray  # in a review, the `_state` before, amid and after the free sweeps
+
+
+class TrainingChainContext(PopulationContext):
+    def __init__(
+        self,
+        n_reads: int | None,
+        n_sweeps: int | None,
+        n_jobs: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(n_reads, n_sweeps, n_jobs, rng)
+        self.histories: dict[Family, _History] = {}
+
+    def contrast(self, ising: IsingBatch, problems: Problems) -> Moments:
+        return self._step(ising, problems, clamped_sign=1)
+
+    def free_moments(self, ising: IsingBatch, problems: Problems) -> Moments:
+        return Moments(*(-part for part in self._step(ising, problems, clamped_sign=0)))
+
+    def diagnostics(self) -> dict[str, float]:
+        sweeps = [history.n_sweeps for history in self.histories.values()]
+        return {"n_sweeps": float(self.n_sweeps or round(max(sweeps)))} if sweeps else {}
+
+    def plan(self, factory: ChainFactory, problems: Problems) -> list[Workload]:
+        n_reads = self._chain_counts(factory.ising, problems.weight)
+        return [Workload(np.arange(len(n_reads)), n_reads, self.n_sweeps or _SWEEPS_FROM_SCRATCH)]
+
+    def _chain_counts(self, ising: IsingBatch, weight: np.ndarray) -> np.ndarray:
+        if self.n_reads:
+            return np.full(len(weight), self.n_reads)
+        total = np.clip(_SPARE_LINES / (ising.n_qubits * ising.n_machines), _CHAINS, 2 * _CHAINS)
+        return np.maximum(1, (weight * (total / weight.sum()) + 0.01).astype(int))
+
+    def _step(self, ising: IsingBatch, problems: Problems, clamped_sign: int) -> Moments:
+        if ising.family:
+            history = self.histories.setdefault(ising.family, _History())
+        else:
+            family = Family(ising.shares_couplings, shares_fields=ising.n_machines == 1)
+            ising, history = replace(ising, family=family), _History(n_sweeps=_MAX_SWEEPS)
+        is_review = history.n_steps % _REVIEW_EVERY == 0
+        factory = ChainFactory(ising, None if is_review else history.moves)
+        history.moves, history.n_steps = factory.moves, history.n_steps + 1
+
+        counts = self._chain_counts(ising, problems.weight)
+        problems = problems._replace(weight=problems.weight / counts)
+        machine, clamp, weight = problems.take(np.arange(len(counts)).repeat(counts))
+        seeds = self.rng.integers(2**64, size=len(machine), dtype=np.uint64)
+        heirs, start = self._inherit(history, ising, machine)
+        spare = _spare_sweeps(ising, history.n_steps)
+        n_free = self.n_sweeps or round(max(history.n_sweeps, spare))
+        n_clamped = _clamped_sweeps(ising, clamp, n_free, history.kinks_per_line + spare / n_free)
+        n_edges = ising.graph.n_edges
+        is_tallied = not ising.shares_couplings or n_edges <= max(
+            _TALLIED_EDGES, ising.n_qubits**2 / 16
+        )
+        times = self.rng.random(len(machine) // LANES + 1)
+
+        def run_piece(rows: slice) -> _Outcome:
+            chains, machines = factory.chains(machine[rows], clamp[rows], seeds[rows])
+            tallied = chains.ising.zero_moments() if is_tallied else None
+            snapshots: list[np.ndarray] = []
+
+            def observe(n_sweeps: int, sign: int) -> None:
+                if tallied and sign:
+                    return chains.measure(sign * weight[rows], max(1, n_sweeps), tallied)
+                if n_sweeps:
+                    chains.settle(n_sweeps)
+                if not tallied:
+                    snapshots.extend(_snapshot(chains, times[rows.start // LANES :]))
+
+            chains.restart()
+            if n_clamped > 1:
+                chains.anneal(schedule(n_clamped // 2))
+            observe(n_clamped - n_clamped // 2, clamped_sign)
+            chains.set_clamp(None)
+            if start is not None:
+                _overwrite_spins(chains, start[rows])
+            trail = [_state(chains)] if is_review else []
+            chains.settle(n_free // 2)
+            trail += [_state(chains)] if is_review else []
+            observe(n_free - n_free // 2, -1)
+            trail += [_state(chains)] if is_review else []
+            spins = chains.spins() if len(heirs) else None
+            return _Outcome(machines, tallied, snapshots, spins, np.array(trail))
+
+        outcomes = list(self.in_threads(run_piece, len(seeds), _piece_size(factory, len(seeds))))
+        if len(heirs):
+            history.spins = np.concatenate([each.spins for each in outcomes])[heirs]
+            history.fields = ising.b[machine[heirs]]
+        if is_review:
+            _review(history, np.concatenate([each.trail for each in outcomes], axis=2))
+        if is_tallied:
+            return sum_pieces(ising, (each[:2] for each in outcomes))
+        snapshots = map(np.concatenate, zip(*(each.snapshots for each in outcomes), strict=True))
+        return _contrast_of_snapshots(ising, machine, weight, clamped_sign, *snapshots)
+
+    def _inherit(
+        self, history: _History, ising: IsingBatch, machine: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The chains that persist, and the spins that all start from (0 to go on as they are)."""
+        share = _PERSISTENT_SHARE * min(1, ising.n_qubits / _NO_WELLS_QUBITS - 1)
+        count = int(share * len(machine))
+        if count <= 0:
+            return np.empty(0, np.int64), None
+        heirs = self.rng.permutation(len(machine))
+        if history.spins is None or history.fields is None:
+            return heirs[:count], None
+        spins = history.spins[:count]
+        if ising.n_machines > 1:
+            old = history.fields[:count]
+            telling = np.argsort(old[:32].var(axis=0) * (ising.centre**2 - 1))[:_MATCHED_QUBITS]
+            _match(old.take(telling, 1), ising.b.take(telling, 1)[machine], heirs)
+        # A few start again from independent spins, as the chains of `sample` will.
+        reborn = np.flatnonzero(self.rng.random(len(spins)) * _LIFETIME < 1)
+        is_up = self.rng.uniform(-1, 1, (len(reborn), ising.n_qubits)) < ising.centre
+        spins[reborn] = np.where(is_up, 1, -1)
+        start = np.zeros((len(machine), ising.n_qubits), np.int8)
+        start[heirs[: len(spins)]] = spins
+        return heirs[:count], start
+
+
+def _spare_sweeps(ising: IsingBatch, n_steps: int) -> float:
+    """Strongly coupled lines make rare excursions together, which are all that the data say about
+    gamma, and too few for a review to notice. A long fit of a small machine can afford more."""
+    if ising.n_slices == 1:
+        return 0
+    affordable = min(_MAX_SWEEPS, _SPARE_UPDATES / ising.b.size, n_steps / _STEPS_PER_SWEEP)
+    return affordable * min(1, np.abs(ising.couplings).max(initial=0)) if affordable > 1 else 0
+
+
+def _clamped_sweeps(ising: IsingBatch, clamp: np.ndarray, n_free: int, kinks: float) -> int:
+    """A restart is exact if lines are flat and clamped, and less so the more is left to vary."""
+    variable = 1 - np.count_nonzero(clamp) / clamp.size + kinks
+    if ising.n_slices == 1 and not variable:
+        return 0
+    return max(int(not clamp.all()), round(n_free * min(1, 3 * variable)))
+
+
+def _state(chains: Chains) -> np.ndarray:
+    """Slice 0 and the kinks of every line, (2, n_chains, n_qubits). Either may be the slower."""
+    return np.array([chains.spins(), from_lanes(chains.count_kinks(), len(chains.machine))])
+
+
+def _review(history: _History, trail: np.ndarray) -> None:
+    halfway, in_all = (np.count_nonzero(later != trail[0], axis=(1, 2)) for later in trail[1:])
+    unmixed = (in_all - halfway) / (in_all + _FEW_CHANGES * trail.shape[2])
+    factor = np.exp(_ADAPTATION * np.clip(unmixed.max() / _UNMIXED_SHARE - 1, -1, 1))
+    history.n_sweeps = float(np.clip(history.n_sweeps * factor, _MIN_SWEEPS, _MAX_SWEEPS))
+    history.kinks_per_line = float(trail[-1, 1].mean())
+
+
+def _piece_size(factory: ChainFactory, n_chains: int) -> int:
+    n_pieces = -(-n_chains // factory.piece_size())
+    if n_chains * factory.ising.n_qubits > _THREADED_LINES:
+        n_pieces += n_pieces % 2
+    return LANES * -(-n_chains // (LANES * n_pieces))
+
+
+def _overwrite_spins(chains: Chains, spins: np.ndarray) -> None:
+    """Flip whole lines so that slice 0 agrees with `spins`, wherever that is not 0."""
+    wanted = to_lanes(spins)
+    chains.flip(wanted * chains.spins_at(np.zeros(chains.n_blocks)) + (wanted == 0))
+
+
+def _snapshot(chains: Chains, times: np.ndarray) -> list[np.ndarray]:
+    parts = chains.spins_at(times[: chains.n_blocks]), chains.count_kinks()
+    return [from_lanes(part, len(chains.machine)) for part in parts]
+
+
+def _contrast_of_snapshots(
+    ising: IsingBatch,
+    machine: np.ndarray,
+    weight: np.ndarray,
+    clamped_sign: int,
+    clamped: np.ndarray,
+    clamped_kinks: np.ndarray,
+    free: np.ndarray,
+    free_kinks: np.ndarray,
+) -> Moments:
+    """Spins at a random imaginary time are unbiased for their time average."""
+    total, kinks = ising.zero_moments(), np.zeros(ising.b.shape)
+    if not clamped_sign:
+        clamped = clamped_kinks = np.zeros_like(free)
+    _add_rows(clamped - free, weight, machine, total.z)
+    # The symmetric part of (a - b)'(a + b) is a'a - b'b.
+    product = ((clamped - free) * weight[:, None].astype(np.float32)).T @ (clamped + free)
+    _symmetric_part(product, ising.graph.first, ising.graph.second, total.zz[0])
+    if ising.n_slices == 1:
+        return total
+    _add_rows(np.float32(clamped_kinks - free_kinks), weight, machine, kinks)
+    mass = (clamped_sign - 1) * np.bincount(machine, weight, ising.n_machines)[:, None]
+    each_kink = kink_weight(ising.gamma, ising.n_slices)
+    return total._replace(x=transverse_moment(kinks, each_kink, ising.n_slices, mass))
+
+
+@kernel
+def _add_rows(values: np.ndarray, weight: np.ndarray, row: np.ndarray, total: np.ndarray) -> None:
+    for chain in range(len(values)):
+        for column in range(values.shape[1]):
+            total[row[chain], column] += weight[chain] * values[chain, column]
+
+
+@kernel
+def _symmetric_part(
+    matrix: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray
+) -> None:
+    for edge in range(len(out)):
+        out[edge] = 0.5 * (matrix[first[edge], second[edge]] + matrix[second[edge], first[edge]])
+
+
+@kernel
+def _match(old: np.ndarray, new: np.ndarray, order: np.ndarray) -> None:
+    """Reorder the indices of `new` so that the k-th is the nearest to old[k] of those left."""
+    for k in range(len(old)):
+        nearest, least = k, np.inf
+        for place in range(k, len(order)):
+            distance = 0.0
+            for column in range(old.shape[1]):
+                distance += (old[k, column] - new[order[place], column]) ** 2
+            if distance < least:
+                nearest, least = place, distance
+        order[k], order[nearest] = order[nearest], order[k]
