@@ -162,8 +162,11 @@ def test_the_two_estimates_bracket_a_strongly_coupled_model(anneal):
     rows = Rows.of(draws(exact, 1500))
     truth = exact.log_likelihood(rows).mean()
     anneal()
-    hasty = (Posterior(stack, 0, Accuracy(1 / 32, optimistic=side)) for side in (False, True))
-    low, high = (posterior.log_likelihood(rows).mean() for posterior in hasty)
+    hasty = (Accuracy(1 / 32, optimistic=side) for side in (False, True))
+    low, high = (  # repeated rows share their noise, so it takes several seeds to average it out
+        np.mean([Posterior(stack, seed, accuracy).log_likelihood(rows) for seed in range(8)])
+        for accuracy in hasty
+    )
     assert low < truth < high
 
 
