@@ -126,23 +126,32 @@ class StackEstimator(ColumnAttributes, Stored):
     def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         initialise(stack, rows, rng)
 
-    def _fit(
-        self, data: tuple[Any, Any], held_out: tuple[Any, Any], sample_weight: Any, partial: bool
-    ) -> Self:
-        """Work on a copy, so that a fit that is refused leaves the earlier model intact."""
-        resumes = partial and self.__sklearn_is_fitted__()
+    def _draft(self, keeps_fit: bool) -> Self:
+        """A copy to work on, so that a fit that is refused leaves the earlier model intact."""
         draft = copy(self)
-        if not resumes:
+        if not keeps_fit:
             draft.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")}
-        schedule, rng = settings.make_schedule(self), make_rng(self.random_state)
         draft.sampler_ = settings.make_sampler(self)
         draft._check_scoring()
+        return draft
+
+    def _fit(
+        self,
+        data: tuple[Any, Any],
+        held_out: tuple[Any, Any],
+        sample_weight: Any,
+        partial: bool,
+        keeps_coding: bool = False,
+    ) -> Self:
+        resumes = partial and self.__sklearn_is_fitted__()
+        draft = self._draft(resumes or keeps_coding)
+        schedule, rng = settings.make_schedule(self), make_rng(self.random_state)
         if resumes and settings.structure(draft) != draft.structure_:
             raise ValueError(
                 "partial_fit cannot change the layers or their slices. Call fit instead."
             )
         rows, evidence = draft._prepare(
-            draft._read(*data, not resumes), sample_weight, partial, rng
+            draft._read(*data, not (resumes or keeps_coding)), sample_weight, partial, rng
         )
         if resumes:
             rng = np.random.default_rng([draft.seed_, draft.n_steps_])
@@ -183,7 +192,7 @@ class StackEstimator(ColumnAttributes, Stored):
         kept = weight > 0
         kept &= is_filled if (is_filled := kept & ~data.table.empty_rows()).any() else True
         data, weight = data if kept.all() else data.take(kept), relative_weights(weight[kept])
-        if not (resumes := self.__sklearn_is_fitted__()):
+        if is_new := "coding_" not in vars(self):
             if partial and weight.sum() < _MIN_FIRST_BATCH:
                 raise ValueError(
                     "The first call to partial_fit fixes how columns are coded, so it needs at "
@@ -194,8 +203,9 @@ class StackEstimator(ColumnAttributes, Stored):
         if data.inputs is not None:
             parts.append((self.predictors_.schema, data.inputs))
         evidence = Evidence.of(parts, weight, data.labels)
-        if not resumes:
+        if is_new:
             self._learn_architecture(data, evidence.weight)
+        if not self.__sklearn_is_fitted__():
             self.structure_, self.seed_ = settings.structure(self), int(rng.integers(2**62))
             self.n_steps_, self.n_iter_, self.n_samples_seen_, self.n_draws_ = 0, 0, 0.0, 0
             self.history_ = Bunch(epoch=np.empty(0), train=np.empty(0), validation=np.empty(0))
@@ -240,7 +250,7 @@ class StackEstimator(ColumnAttributes, Stored):
             n_classes=0 if data.labels is None else int(data.labels.max()) + 1,
         )
 
-    def _keep(self, loop: TrainingLoop, diagnostics: dict[str, float], partial: bool) -> None:
+    def _keep(self, loop: Any, diagnostics: dict[str, float], partial: bool) -> None:
         self.weights_ = loop.stack.all_weights.to_dict(loop.best)
         history = loop.history | {"epoch": np.add(loop.history["epoch"], self.n_iter_)}
         self.history_ = Bunch(**{k: np.append(self.history_[k], v) for k, v in history.items()})
@@ -383,6 +393,28 @@ class Inside:
 
     def log_likelihood(self, coded: Coded, optimistic: bool) -> np.ndarray:
         return self.model._log_likelihood(coded, optimistic=optimistic)
+
+    def numbers(self, X: Any, y: Any = None) -> np.ndarray:
+        """Of the output layer's columns: values, or positions among the levels; NaN if missing."""
+        model = self.model
+        table = model._read_X(X, False) if y is None else model._read(X, y, False).table
+        numbers = np.vstack([block for _, block, _ in model.schema_.blocks(table)])
+        return numbers[:, np.isin(model.schema_.modelled, self.columns)]
+
+    def expected_at(self, Z: np.ndarray) -> np.ndarray:
+        """Given z0, the mean of each number and the chance of each level of the output layer."""
+        model: Any = self.model
+        is_own = np.isin(model.schema_.modelled, self.columns)
+        return model._expected_at(Z)[:, is_own.repeat(np.diff(model.schema_.statistic_starts))]
+
+    def refit(self, data: tuple[Any, Any], held_out: tuple[Any, Any], **parameters: Any) -> Any:
+        """A new fit from the start, under the same coding and layers, so that units compare."""
+        twin = copy(self.model).set_params(**parameters)
+        del twin.weights_
+        vars(twin).pop("optimizer_state_", None)
+        n_slices = settings.make_sampler(twin).model_slices(twin.n_slices)
+        twin.architecture_ = twin.architecture_ | {"n_slices": n_slices}
+        return twin._fit(data, held_out, None, partial=False, keeps_coding=True)
 
 
 def first_parameter(default: Any) -> Any:

@@ -59,6 +59,7 @@ _PARAMETERS = {
         'The initial transverse field, or the fixed one under ``objective="qelbo"``. A learned '
         "field stays below `n_slices` (below 10 in continuous time).",
     ),
+    "tie_gamma": ("bool", "Learn one transverse field for all qubits, as a global drive gives."),
     "couplings": (
         '{"auto", "conditional", "shared"}',
         "Whether the output layer's W comes from the network, as in the paper, or is the same for "

@@ -39,6 +39,7 @@ class QBM(DensityModel):
     n_hidden: int = first_parameter(0)
     quantum: bool = True
     gamma: float = 0.5
+    tie_gamma: bool = False
     connectivity: Any = None
     binarize: str | float | None = None
     n_bins: int | str = "auto"
@@ -66,7 +67,11 @@ class QBM(DensityModel):
 
     def _layers(self, columns: Summary) -> list[Layer]:
         if check_option(self.quantum, "quantum", (True, False)):
-            return [QuantumBoltzmann(connectivity=self.connectivity, gamma=self.gamma)]
+            return [
+                QuantumBoltzmann(
+                    connectivity=self.connectivity, gamma=self.gamma, tie_gamma=self.tie_gamma
+                )
+            ]
         return [Boltzmann(connectivity=self.connectivity)]
 
     def _n_hidden(self) -> int:

@@ -105,6 +105,8 @@ class QuantumBoltzmann(Boltzmann):
         continuous time), and cannot start at 0, where its gradient vanishes.
     learn_gamma : bool, default=True
         False holds every transverse field at `gamma`.
+    tie_gamma : bool, default=False
+        True learns one transverse field for all qubits, as a global drive gives.
 
     Examples
     --------
@@ -113,6 +115,8 @@ class QuantumBoltzmann(Boltzmann):
     QuantumBoltzmann(gamma=1.0, size=4)
     """
 
+    tie_gamma = False  # for layers that were stored without it
+
     def __init__(
         self,
         size: int | None = None,
@@ -120,13 +124,16 @@ class QuantumBoltzmann(Boltzmann):
         connectivity: Any = None,
         gamma: float = 0.5,
         learn_gamma: bool = True,
+        tie_gamma: bool = False,
     ) -> None:
         super().__init__(size, couplings, connectivity)
         self.gamma = gamma
         self.learn_gamma = learn_gamma
+        self.tie_gamma = tie_gamma
 
     def resolve(self, size: int, place: Place) -> Self:
         gamma, ceiling = check_number(self.gamma, "gamma"), gamma_ceiling(place.n_slices)
+        check_option(self.tie_gamma, "tie_gamma", (True, False))
         if check_option(self.learn_gamma, "learn_gamma", (True, False)) and not 0 < gamma < ceiling:
             raise ValueError(
                 f"A learned gamma must start above 0 and below {ceiling} (set by n_slices), got "
@@ -136,7 +143,11 @@ class QuantumBoltzmann(Boltzmann):
 
     def build(self, place: Place) -> Distribution:
         return self._machine(
-            place, n_slices=place.n_slices, gamma=self.gamma, learn_gamma=self.learn_gamma
+            place,
+            n_slices=place.n_slices,
+            gamma=self.gamma,
+            learn_gamma=self.learn_gamma,
+            tie_gamma=self.tie_gamma,
         )
 
 

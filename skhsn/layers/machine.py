@@ -50,17 +50,19 @@ class BoltzmannMachine(Distribution):
         gamma: float,
         learn_gamma: bool,
         has_parent: bool,
+        tie_gamma: bool = False,
     ) -> None:
         n, n_edges = graph.n_qubits, graph.n_edges
         self.graph, self.shares_couplings, self.is_output = graph, shares_couplings, is_output
         self.n_slices, self.gamma, self.learn_gamma = n_slices, gamma, learn_gamma
         self.family = Family(shares_couplings, shares_fields=not has_parent)
-        self.n_local = 2 * n if learn_gamma else n
+        self.tie_gamma = tie_gamma
+        self.n_local = n + learn_gamma * (1 if tie_gamma else n)
         # A field sums over all of a qubit's couplings, so each must move less.
         rate = (8 / max(8, 2 * n_edges / n)) ** 0.5
         outputs = Outputs.of(
             (n, *_FIELD_PRIOR, 0, 1),
-            (n * learn_gamma, *_GAMMA_PRIOR, 0, 1),
+            (self.n_local - n, *_GAMMA_PRIOR, 0, 1),
             (0 if shares_couplings else n_edges, *_COUPLING_PRIOR, is_output, rate),
         )
         if not is_output:
@@ -98,12 +100,19 @@ class BoltzmannMachine(Distribution):
         shared = self.shares_couplings
         couplings = self.weights["couplings"] if shared else theta[:, self.n_local :].copy()
         if self.learn_gamma:
-            gamma = gamma_ceiling(self.n_slices) * expit(np.maximum(theta[:, n : 2 * n], -20))
+            logits = theta[:, n : self.n_local].repeat(n if self.tie_gamma else 1, axis=1)
+            gamma = gamma_ceiling(self.n_slices) * expit(np.maximum(logits, -20))
         else:
             gamma = np.full((len(theta), n), float(self.gamma))
         b = np.subtract(theta[:, :n], (self._centre_field @ couplings.T).T, order="C")
         centre = self.weights["centre"]
         return IsingBatch(self.graph, b, couplings, gamma, self.n_slices, centre, self.family)
+
+    def adopt(self, ising: IsingBatch) -> np.ndarray:
+        """Take a machine's couplings as the shared ones, and return the `theta` that gives it."""
+        self.weights["couplings"][:] = ising.couplings
+        logits = logit(ising.gamma[0, : self.n_local - self.size] / gamma_ceiling(self.n_slices))
+        return np.append(ising.b[0] + self._centre_field @ ising.couplings[0], logits)
 
     def prepare(self, context: Context) -> None:
         """Let the sampler refuse this layer before training starts."""
@@ -188,7 +197,8 @@ class BoltzmannMachine(Distribution):
             z, zz, x = training.context.contrast(ising, problems)
         parts = [z]
         if self.learn_gamma:
-            parts.append(x * ising.gamma * (1 - ising.gamma / gamma_ceiling(self.n_slices)))
+            slope = x * ising.gamma * (1 - ising.gamma / gamma_ceiling(self.n_slices))
+            parts.append(slope.sum(axis=1, keepdims=True) if self.tie_gamma else slope)
         if self.shares_couplings:
             self.gradients["couplings"][:] = zz - z.sum(axis=0) @ self._centre_field
         else:
