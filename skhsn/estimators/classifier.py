@@ -1,5 +1,7 @@
 """A kernel classifier for latent coordinates, or for any other features."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """The Hamiltonians that users write down."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

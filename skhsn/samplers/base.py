@@ -4,6 +4,8 @@ A `Sampler` holds settings only, so it clones and pickles. `Sampler.open` return
 holds whatever one fit or one call needs (a random generator, a client, a budget) and does the work.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any, Self
 

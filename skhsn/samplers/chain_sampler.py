@@ -1,5 +1,7 @@
 """The settings of the samplers that run Markov chains."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from skhsn._checks import Seed, check_count, make_rng

@@ -8,6 +8,8 @@ Within a group of slices, line i is flat (u = v = 0) or flipped on u < k <= v. I
                                     - 2 a3 (u_i - v_j) - 2 a4 (u_j - v_i)] + K a3 a4
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -133,7 +135,7 @@ def breakpoint_energy(
     n_groups: int = 1,
     offset: float = 0.0,
     penalty: float = PENALTY,
-) -> "dimod.BinaryQuadraticModel":
+) -> dimod.BinaryQuadraticModel:
     """The paper's auxiliary energy of one clamped machine: E3, or E4 with several groups.
 
     Slices 1 to T - 1 are cut into groups. In each, the world-line of a qubit either keeps its

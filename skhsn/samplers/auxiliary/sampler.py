@@ -1,5 +1,7 @@
 """The settings of the auxiliary-energy sampler."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
