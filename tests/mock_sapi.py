@@ -17,6 +17,8 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 from dwave.cloud.solver import StructuredSolver
 from dwave.cloud.testing.mocks import qpu_problem_timing_data
+from dwave.system.coupling_groups import coupling_groups
+from dwave.system.samplers.dwave_sampler import qpu_graph
 from dwave.system.testing import MockDWaveSampler
 
 from skhsn._numerics.compile import kernel
@@ -91,8 +93,22 @@ def chip_properties(topology, size, dead_share):
         if draw < dead_share
     }
     properties = MockDWaveSampler(**shape, broken_nodes=dead).properties
+    if topology == "zephyr":  # Advantage2 limits each side of a qubit, and not the whole
+        del properties["per_qubit_coupling_range"]
+        properties["per_group_coupling_range"] = [-13.0, 10.0]
     timing = qpu_problem_timing_data("advantage")
     return properties | {"problem_run_duration_range": [0, 1e6], "problem_timing_data": timing}
+
+
+def coupling_sums(properties):
+    """The name of the solver's limit on sums of couplings, and for each coupler its two sums."""
+    couplers = properties["couplers"]
+    if "per_qubit_coupling_range" in properties:
+        return "per_qubit_coupling_range", np.array(couplers)
+    shape = properties["topology"]["shape"]
+    graph = qpu_graph("zephyr", shape, properties["qubits"], couplers)
+    group = {end: index for index, ends in enumerate(coupling_groups(graph)) for end in ends}
+    return "per_group_coupling_range", np.array([[group[u, v], group[v, u]] for u, v in couplers])
 
 
 def encode(values, dtype):
@@ -108,7 +124,9 @@ class MockSolverAPI:
 
     beta, coupled_beta : the inverse temperature; and that of problems with couplers, if different.
     field_offset : added to every programmed h, like a badly calibrated chip.
-    faults : one per coming submission: None, an HTTP status, or the text of a rejection.
+    token : the one account that it serves.
+    faults : one per coming submission: None, an HTTP status, the text with which the job fails, or
+        (status, text) for an error of that problem alone in a request that succeeds.
     answer_faults : HTTP statuses for the coming downloads of answers.
     stalled : while true, new jobs stay in the queue for ever.
     submitted, cancelled, n_requests, qpu_seconds : what the server has seen and charged.
@@ -122,24 +140,15 @@ class MockSolverAPI:
         beta=4.5,
         coupled_beta=None,
         field_offset=0.0,
+        token=TOKEN,
         **properties,
     ):
-        self.properties = chip_properties(topology, size, dead_share) | properties
+        self.token = token
+        self.set_graph("01abc", chip_properties(topology, size, dead_share) | properties)
         self.beta, self.coupled_beta, self.field_offset = beta, coupled_beta, field_offset
         self.faults, self.answer_faults, self.stalled = [], [], False
         self.submitted, self.cancelled, self.n_requests, self.qpu_seconds = [], [], 0, 0.0
-        self.identity = {"name": SOLVER_NAME, "version": {"graph_id": "01abc"}}
-        self.solver = {
-            "identity": self.identity,
-            "status": "ONLINE",
-            "description": "A mock",
-            "avg_load": 0.0,
-            "properties": self.properties,
-        }
         self.jobs, self.lock = {}, threading.Lock()
-        self._timing_model = StructuredSolver(None, self.solver).estimate_qpu_access_time
-        self._qubits = np.array(self.properties["qubits"])
-        self._couplers = np.searchsorted(self._qubits, self.properties["couplers"])
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.api = self
         url = f"http://127.0.0.1:{self._server.server_port}"
@@ -148,8 +157,24 @@ class MockSolverAPI:
             "DWAVE_API_ENDPOINT": f"{url}/sapi/",
             "DWAVE_LEAP_API_ENDPOINT": f"{url}/leap/",
             "DWAVE_METADATA_API_ENDPOINT": f"{url}/metadata/",
-            "DWAVE_API_TOKEN": TOKEN,
+            "DWAVE_API_TOKEN": token,
         }
+
+    def set_graph(self, graph_id, properties):
+        """Serve this working graph from now on, and reject jobs made for another."""
+        self.properties = properties
+        self.identity = {"name": SOLVER_NAME, "version": {"graph_id": graph_id}}
+        self.solver = {
+            "identity": self.identity,
+            "status": "ONLINE",
+            "description": "A mock",
+            "avg_load": 0.0,
+            "properties": properties,
+        }
+        self._timing_model = StructuredSolver(None, self.solver).estimate_qpu_access_time
+        self._qubits = np.array(properties["qubits"])
+        self._couplers = np.searchsorted(self._qubits, properties["couplers"])
+        self._coupling_sums = coupling_sums(properties)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -161,6 +186,10 @@ class MockSolverAPI:
 
     def submit(self, job, rejection):
         self.submitted.append(job["params"])
+        if job["solver"] != self.identity:
+            rejection = (404, "No such solver")
+        if isinstance(rejection, tuple):
+            return {"error_code": rejection[0], "error_msg": rejection[1]}
         status = {"id": str(uuid.uuid4()), "type": job["type"], "solver": self.identity}
         try:
             if rejection:
@@ -177,11 +206,13 @@ class MockSolverAPI:
     def _solve(self, job):
         params, h = job["params"], decode(job["data"]["lin"])
         active = ~np.isnan(h)
-        ends = (np.cumsum(active) - 1)[self._couplers[active[self._couplers].all(axis=1)]]
+        in_use = active[self._couplers].all(axis=1)
+        ends = (np.cumsum(active) - 1)[self._couplers[in_use]]
         h, J = h[active], decode(job["data"]["quad"])
+        load = self._load(h, J, in_use)
         (first, second), J = ends[J != 0].T.copy(), J[J != 0]
 
-        n_reads, load = params.get("num_reads", 1), self._load(h, first, second, J)
+        n_reads = params.get("num_reads", 1)
         auto_scale = params.get("auto_scale", True)
         access_time = float(self._timing_model(len(h), **params))
         if job["type"] != "ising":
@@ -212,10 +243,11 @@ class MockSolverAPI:
             "timing": {"qpu_access_time": access_time},
         }
 
-    def _load(self, h, first, second, J):
+    def _load(self, h, J, in_use):
         """The largest ratio of a term to its limit."""
-        totals = np.bincount(first, J, len(h)) + np.bincount(second, J, len(h))
-        terms = {"h_range": h, "extended_j_range": J, "per_qubit_coupling_range": totals}
+        name, sums = self._coupling_sums
+        totals = np.bincount(sums[in_use].ravel(), J.repeat(2))
+        terms = {"h_range": h, "extended_j_range": J, name: totals}
         return max(
             (values / limit).max(initial=0)
             for name, values in terms.items()
@@ -248,7 +280,7 @@ class Handler(BaseHTTPRequestHandler):
             body = zlib.decompress(body)
         with self.api.lock:
             self.api.n_requests += 1
-            if self.headers["X-Auth-Token"] == TOKEN:
+            if self.headers["X-Auth-Token"] == self.api.token:
                 respond(json.loads(body or "null"))
             else:
                 self.fail(401)

@@ -14,7 +14,6 @@ from skhsn.ising import Graph, IsingBatch, Problems
 from skhsn.samplers import AnnealerSampler, ExactSampler
 from skhsn.samplers.annealer import context, embedding
 from skhsn.samplers.annealer.lattice import SpinModels
-from skhsn.samplers.annealer.temperature import Temperature
 from tests import oracle
 from tests.samplers.conformance import CLAMPS, Conformance, assert_moments_close
 
@@ -105,6 +104,27 @@ def test_training_reads_a_shared_free_problem_many_times():
     np.testing.assert_allclose(*results, atol=4 / np.sqrt(256))
 
 
+@pytest.mark.parametrize(
+    ("n_slices", "coupling", "gamma", "n_steps"), [(5, 1, 1, 40), (5, 2, 0.5, 20), (12, 1, 1, 8)]
+)
+def test_the_training_gradient_is_unbiased(n_slices, coupling, gamma, n_steps):
+    rng, chain = np.random.default_rng(0), np.eye(6, k=1) + np.eye(6, k=-1)
+    batch = TransverseIsing(np.zeros(6), coupling * chain, gamma, n_slices).to_batch()
+    # Rows that the model dislikes, whose lines take longest to settle.
+    clamp = rng.choice(np.array([-1, 1], np.int8), (32, 6))
+    problems = Problems(np.zeros(32, int), clamp, np.full(32, 1 / 32))
+
+    def bonds_and_kinks(opened):
+        _, zz, x = opened.contrast(batch, problems)
+        return zz[0, batch.couplings[0] != 0].mean(), x.mean()
+
+    exact = bonds_and_kinks(ExactSampler().open(rng, training=True))
+    with AnnealerSampler().open(rng, training=True) as opened:
+        found = np.array([bonds_and_kinks(opened) for _ in range(n_steps)])
+    error = found.std(axis=0, ddof=1) / np.sqrt(n_steps)
+    np.testing.assert_array_less(np.abs(found.mean(axis=0) - exact), 4 * error)
+
+
 def test_a_seed_repeats_the_reads():
     ising = oracle.random_ising(3, 5, seed=9)
     first, again, other = (AnnealerSampler().sample(ising, 50, None, seed) for seed in (0, 0, 1))
@@ -150,25 +170,15 @@ def test_a_histograms_order_does_not_bias_a_few_draws(monkeypatch):
     oracle.assert_drawn_from(spins[:, 0], oracle.probabilities(ising))
 
 
-def test_an_optimiser_is_called_out():
+def test_an_optimiser_is_refused():
     sampler = AnnealerSampler(SteepestDescentSampler(), n_reads=10)
-    with pytest.warns(UserWarning, match="optimiser"):
+    with pytest.raises(RuntimeError, match="optimiser.*max_error=None"):
         sampler.moments(oracle.random_ising(3, 3, seed=10), random_state=0)
 
 
 def test_enumeration_refuses_a_large_layer():
     with pytest.raises(ValueError, match="too large"):
         AnnealerSampler(dimod.ExactSolver()).moments(oracle.random_ising(8, 5, seed=0))
-
-
-@pytest.mark.parametrize("ratio", [0.5, 1.0, 2.0])
-def test_temperature_is_recovered_within_its_own_error(ratio):
-    rng = np.random.default_rng(0)
-    fields = rng.uniform(0, 2, 50_000)
-    aligned = np.where(rng.random(len(fields)) < 1 / (1 + np.exp(-2 * ratio * fields)), 1, -1)
-    estimate = Temperature(5.0).updated(aligned * fields)
-    assert estimate.precision > 1000
-    assert abs(np.log(estimate.beta / (5 * ratio))) < 4 / np.sqrt(estimate.precision)
 
 
 @pytest.mark.parametrize(
@@ -181,6 +191,10 @@ def test_temperature_is_recovered_within_its_own_error(ratio):
         ({"n_sweeps": 1.5}, TypeError, "n_sweeps"),
         ({"polish": "yes"}, ValueError, "polish"),
         ({"chain_strength": 0}, ValueError, "chain_strength"),
+        ({"max_error": 0}, ValueError, "max_error"),
+        ({"annealer": "dwave:QPU?token=1"}, ValueError, "token"),
+        ({"annealer_params": {"initial_state": {}}}, ValueError, "initial_state.*is sampled"),
+        ({"annealer_params": {"h_gain_schedule": []}}, ValueError, "h_gain_schedule.*is sampled"),
         ({"jobs_per_step": 0}, ValueError, "jobs_per_step"),
         ({"timeout": -1}, ValueError, "timeout"),
         ({"max_qpu_seconds": -1}, ValueError, "max_qpu_seconds"),

@@ -18,11 +18,12 @@ from skhsn.samplers import AnnealerSampler, BudgetExhausted
 from skhsn.samplers.annealer import cloud
 from tests import oracle
 from tests.conftest import refuse_remote_hosts
-from tests.mock_sapi import SOLVER_NAME, TOKEN
+from tests.mock_sapi import SOLVER_NAME, TOKEN, chip_properties
 from tests.samplers.test_annealer import assert_moments_within_noise
 from tests.samplers.test_annealer_qpu import free_problems, moments_and_diagnostics
 
 ISING = oracle.random_ising(3, 5, seed=0)
+ONE_QUBIT = oracle.random_ising(1, 1, seed=0)
 
 
 def client_threads():
@@ -76,10 +77,44 @@ def test_passing_failures_are_retried_and_cost_nothing(api):
     assert figures["qpu_seconds"] == pytest.approx(api.qpu_seconds)
 
 
-def test_a_lost_answer_is_retried_and_still_counted(api):
-    api.answer_faults = [502]
+@pytest.mark.parametrize(
+    "fault", [(500, "Oops"), (429, "Slow down"), "Internal SAPI Error (reference # - 0366)."]
+)
+def test_a_passing_failure_of_one_problem_is_retried(api, fault):
+    api.faults = [fault]
     figures = run()
     assert figures["n_retries"] == 1
+    assert figures["qpu_seconds"] == pytest.approx(api.qpu_seconds)
+
+
+def test_a_lost_answer_is_fetched_again_and_paid_for_once(api):
+    api.answer_faults = [502, 429]
+    figures = run()
+    assert figures["n_retries"] == 2
+    assert len(api.submitted) == figures["n_jobs"]
+    assert figures["qpu_seconds"] == pytest.approx(api.qpu_seconds)
+
+
+def test_an_answer_that_stays_lost_is_never_submitted_again(api):
+    api.answer_faults = [502] * 20
+    with pytest.raises(exceptions.SolverError, match="502"):
+        run()
+    assert len(api.submitted) == 1
+    assert not client_threads()
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_new_working_graph_gets_a_new_embedding(api, live, is_own):
+    batch, problems = ISING.to_batch(), free_problems(1, 3)
+    sampler = AnnealerSampler(live if is_own else "dwave", 1000, polish=False)
+    with sampler.open(np.random.default_rng(0), training=True) as context:
+        context.moments(batch, problems)
+        api.set_graph("02def", chip_properties("pegasus", 4, 0.1))
+        api.beta = 8.0
+        z, zz, x = context.moments(batch, problems)
+        figures = context.diagnostics()
+    assert_moments_within_noise((z[0], batch.graph.to_dense(zz[0]), x[0]), ISING, None, 1000)
+    assert figures["effective_beta"] == pytest.approx(8.0, rel=0.05)
     assert figures["qpu_seconds"] == pytest.approx(api.qpu_seconds)
 
 
@@ -92,7 +127,9 @@ def test_retries_are_bounded(api, status):
     assert not client_threads()
 
 
-@pytest.mark.parametrize("fault", ["Not enough quota.", 400, 401])
+@pytest.mark.parametrize(
+    "fault", ["Not enough quota.", 400, 401, (400, "Bad h"), (403, "No quota")]
+)
 def test_a_rejected_problem_is_not_retried(api, fault):
     api.faults = [fault, fault]
     with pytest.raises(exceptions.SolverError):
@@ -153,9 +190,58 @@ def test_a_live_sampler_is_shared_by_clones_and_left_out_of_pickles(api, live, w
     assert TOKEN.encode() not in stored
     assert TOKEN not in repr(sampler) + sampler._repr_html_()
     restored = pickle.loads(stored)
-    assert restored.annealer == f"dwave:{SOLVER_NAME}"
+    assert restored.annealer.startswith(f"dwave:{SOLVER_NAME}?")
     for still_working in (restored, sampler):
         assert still_working.sample(ISING, 3).shape == (3, 3)
+
+
+def pickled(api, **config):
+    with DWaveSampler(**config) as qpu:
+        stored = pickle.dumps(AnnealerSampler(qpu))
+    assert api.token.encode() not in stored
+    return pickle.loads(stored)
+
+
+def test_a_pickle_keeps_its_endpoint(start_api):
+    chosen, default = start_api(size=3), start_api(size=3)
+    pickled(chosen, endpoint=chosen.environment["DWAVE_API_ENDPOINT"]).sample(ONE_QUBIT)
+    assert chosen.submitted and not default.n_requests
+
+
+def test_a_pickle_keeps_its_profile_and_region(start_api, monkeypatch, tmp_path):
+    apis = {name: start_api(size=3, token=f"token-of-{name}") for name in ("default", "chosen")}
+    sections = (
+        f"[{name}]\ntoken = {api.token}\nendpoint = {api.environment['DWAVE_API_ENDPOINT']}\n"
+        f"region = {name}-1\n"
+        for name, api in apis.items()
+    )
+    (tmp_path / "dwave.conf").write_text("".join(sections))
+    monkeypatch.setenv("DWAVE_CONFIG_FILE", str(tmp_path / "dwave.conf"))
+    monkeypatch.delenv("DWAVE_API_TOKEN")
+    monkeypatch.delenv("DWAVE_API_ENDPOINT")
+    restored = pickled(apis["chosen"], profile="chosen")
+    assert "region=chosen-1" in restored.annealer
+    restored.sample(ONE_QUBIT)
+    assert apis["chosen"].submitted and not apis["default"].n_requests
+
+
+def test_a_pickle_refuses_another_account_before_any_request(start_api):
+    chosen, default = start_api(size=3, token="another-token"), start_api(size=3)
+    restored = pickled(
+        chosen, endpoint=chosen.environment["DWAVE_API_ENDPOINT"], token=chosen.token
+    )
+    chosen.n_requests = 0
+    with pytest.raises(ValueError, match='another D-Wave account.*annealer="dwave"'):
+        restored.sample(ONE_QUBIT)
+    assert chosen.n_requests == default.n_requests == 0
+
+
+def test_a_pickle_tells_of_a_new_working_graph(start_api):
+    api = start_api(size=3)
+    restored = pickled(api)
+    api.set_graph("02def", chip_properties("pegasus", 3, 0.1))
+    with pytest.warns(UserWarning, match="from 01abc to 02def"):
+        assert restored.sample(ONE_QUBIT).shape == (1, 1)
 
 
 def test_a_sampler_with_failover_is_retried_too(api, live):
@@ -167,8 +253,10 @@ def test_a_sampler_with_failover_is_retried_too(api, live):
 
 def test_oceans_own_mock_runs_under_the_budget():
     mock = MockDWaveSampler(topology_type="pegasus", parameter_warnings=False)
-    with pytest.warns(UserWarning, match="optimiser"):  # it is steepest descent
-        assert moments_and_diagnostics(AnnealerSampler(mock, 10), ISING)[1]["qpu_seconds"] > 0
+    with pytest.raises(RuntimeError, match="optimiser"):  # it is steepest descent
+        AnnealerSampler(mock).moments(ISING)
+    regardless = AnnealerSampler(mock, 10, max_error=None)
+    assert moments_and_diagnostics(regardless, oracle.random_ising(3, 1, 0))[1]["qpu_seconds"] > 0
     with pytest.raises(BudgetExhausted):
         AnnealerSampler(mock, max_qpu_seconds=0.01).moments(ISING)
 

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dimod
 import numpy as np
 import pytest
 from dwave.cloud.exceptions import SolverFailureError
@@ -12,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skhsn import BMp, QBMh, QBMp, QVAEh
 from skhsn.samplers import AnnealerSampler, AuxSampler
 from tests import oracle
+from tests.imperfect_chip import CHIPS, ImperfectChip, mean_gamma
 from tests.mock_sapi import TOKEN
 from tests.samplers.test_annealer_cloud import client_threads
 
@@ -24,20 +26,16 @@ def X():
     return rng.choice(oracle.states(4), 100, p=oracle.probabilities(ising)).astype(float)
 
 
-def mean_gamma(model, X):
-    return np.hstack(
-        [layer.gamma.mean(axis=0) for layer in model.layer_parameters(X) if "gamma" in layer]
-    )
-
-
 @pytest.mark.parametrize("sampler", ["neal", "dwave"])
 @pytest.mark.parametrize("estimator", [BMp, QBMp, QBMh, QVAEh])
 def test_a_fit_is_as_good_as_trotters(api, X, estimator, sampler):
     settings = {"max_iter": 40, "early_stopping": False, "random_state": 0}
     if estimator is QVAEh:
         X = X + np.random.default_rng(0).normal(0, 0.5, X.shape)
-        settings["max_iter"] = 100  # it starts from a good linear fit, and gains slowly
-    model, reference = (estimator(sampler=name, **settings).fit(X) for name in (sampler, "trotter"))
+        settings["learning_rate"] = 0.02
+    # Polishing alone could train a classical layer, whatever the annealer returned.
+    tested = AnnealerSampler(sampler, polish=estimator is not BMp)
+    model, reference = (estimator(sampler=s, **settings).fit(X) for s in (tested, "trotter"))
     start = estimator(**settings | {"max_iter": 1, "learning_rate": 1e-9}).fit(X)
     assert model.qpu_seconds_ == pytest.approx(api.qpu_seconds)
     assert (model.qpu_seconds_ > 0) == (sampler == "dwave")
@@ -45,12 +43,39 @@ def test_a_fit_is_as_good_as_trotters(api, X, estimator, sampler):
 
     n_requests = api.n_requests
     found, expected, untrained = (m.log_likelihood(X).mean() for m in (model, reference, start))
-    assert found > expected - 0.05
-    assert expected > untrained + 0.1
+    gain = expected - untrained
+    assert gain > (0.03 if estimator is QVAEh else 0.1)  # QVAEh starts from a good linear fit
+    assert found > expected - min(0.05, gain / 2)
     assert model.sample(3).shape == (3, 4)
     assert api.n_requests == n_requests  # only training needs the annealer
     if estimator is not BMp:
-        assert not np.isclose(mean_gamma(model, X), mean_gamma(start, X)).any()
+        np.testing.assert_allclose(mean_gamma(model, X), mean_gamma(reference, X), atol=0.1)
+
+
+@pytest.mark.parametrize("chip", ["weak fields", "freezing"])
+def test_a_faulty_chip_does_not_pass_for_a_quantum_effect(X, chip):
+    settings = {"max_iter": 40, "learning_rate": 0.03, "early_stopping": False, "random_state": 0}
+    samplers = AnnealerSampler(ImperfectChip(size=4, **CHIPS[chip])), "trotter"
+    model, reference = (QBMp(sampler=sampler, **settings).fit(X) for sampler in samplers)
+    np.testing.assert_allclose(mean_gamma(model, X), mean_gamma(reference, X), atol=0.1)
+    assert abs(model.sampler_diagnostics_["zz_error"]) < 0.1
+
+
+@pytest.mark.parametrize("estimator", [BMp, QBMp])
+@pytest.mark.parametrize(
+    ("annealer", "reason"),
+    [
+        (dimod.RandomSampler(), "coin flips"),
+        (ImperfectChip(size=4, beta=0), "coin flips"),
+        (ImperfectChip(size=4, coupled_beta=0), "off by|are usable"),
+    ],
+    ids=["unwired", "chip", "only when coupled"],
+)
+def test_coin_flips_are_refused_before_training(X, estimator, annealer, reason):
+    model = estimator(sampler=AnnealerSampler(annealer), random_state=0)
+    with pytest.raises(RuntimeError, match=f"({reason}).*max_error=None"):
+        model.fit(X)
+    assert not hasattr(model, "n_iter_")
 
 
 @pytest.mark.parametrize(

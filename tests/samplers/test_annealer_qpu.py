@@ -1,7 +1,12 @@
 """The real DWaveSampler against a loopback Solver API: are the answers right?"""
 
+import minorminer
 import numpy as np
 import pytest
+from dwave.cloud.exceptions import SolverFailureError
+from dwave.system import DWaveSampler
+from dwave.system.coupling_groups import coupling_groups
+from dwave.system.testing import MockDWaveSampler
 
 from skhsn import TransverseIsing
 from skhsn.ising import Graph, Problems
@@ -9,6 +14,7 @@ from skhsn.samplers import AnnealerSampler, ExactSampler
 from skhsn.samplers.annealer.embedding import Chip
 from skhsn.samplers.annealer.lattice import Lattice
 from tests import mock_sapi, oracle
+from tests.imperfect_chip import ImperfectChip
 from tests.samplers.conformance import Conformance, assert_moments_close
 from tests.samplers.test_annealer import assert_moments_within_noise
 
@@ -176,16 +182,61 @@ def test_a_classical_clamped_machine_costs_nothing(api):
 
 
 def test_slots_are_disjoint_embeddings_and_are_found_once():
-    properties = mock_sapi.chip_properties("pegasus", 6, 0.01)
-    graph = type(
-        "Graph", (), {"nodelist": properties["qubits"], "edgelist": properties["couplers"]}
-    )
+    graph = ImperfectChip(size=6)
     chip, lattice = Chip.of(graph), Lattice.of(Graph.complete(8), 5)
     whole, inner = chip.layout(lattice, 0), chip.layout(lattice, 8)
     assert 4 <= len(whole.slots) < len(inner.slots)
     qubits = np.concatenate([slot.qubits for slot in whole.slots])
     assert len(set(qubits)) == len(qubits)
     assert Chip.of(graph).layout(Lattice.of(Graph(8, *np.triu_indices(8, 1)), 5), 0) is whole
+
+
+def test_a_dense_classical_layer_has_short_chains_and_several_slots():
+    chip = Chip.of(ImperfectChip(size=16))
+    layout = chip.layout(Lattice.of(Graph.complete(64), 1), 0)
+    qubits = np.concatenate([slot.qubits for slot in layout.slots])
+    assert layout.slots[0].chain_lengths.max() <= 7
+    assert len(layout.slots) >= 3 and len(set(qubits)) == len(qubits)
+
+
+@pytest.mark.parametrize("topology", ["chimera", "pegasus", "zephyr"])
+@pytest.mark.parametrize("n_qubits", [1, 8, 9])
+def test_cliques_of_any_size_embed_in_every_topology(topology, n_qubits):
+    chip = Chip.of(MockDWaveSampler(topology_type=topology))
+    for slot in chip.layout(Lattice.of(Graph.complete(n_qubits), 1), 0).slots:
+        spin = np.repeat(np.arange(n_qubits), slot.chain_lengths)
+        joined = np.sort(spin[slot.bond_couplers], axis=1)
+        np.testing.assert_array_equal(joined.T, np.triu_indices(n_qubits, 1))
+        assert len(slot.chain_couplers) >= len(slot.qubits) - n_qubits
+
+
+def test_a_search_is_bounded_by_counts_and_not_by_the_clock(monkeypatch):
+    searches = []
+
+    def fail(source, target, **settings):
+        searches.append(settings)
+        return {}
+
+    monkeypatch.setattr(minorminer, "find_embedding", fail)
+    for n_qubits in (32, 64):
+        with pytest.raises(ValueError, match="too large"):
+            Chip.of(ImperfectChip(size=16)).check(Lattice.of(Graph.complete(n_qubits), 5))
+    (search,) = searches  # the wider layer is refused at once
+    assert search["timeout"] > 1e6 and search["tries"] * search["inner_rounds"] < 20
+
+
+def test_a_zephyr_chips_limit_on_groups_of_couplers_is_respected(start_api):
+    start_api(topology="zephyr", size=2, per_group_coupling_range=[-0.3, 0.25])
+    with DWaveSampler() as qpu:
+        sides = [group for group in coupling_groups(qpu.to_networkx_graph()) if len(group) > 1]
+        assert sides[0][0][1] == sides[1][0][1]  # of one qubit
+        qpu.sample_ising({}, {sides[0][0]: 0.2, sides[1][0]: 0.2}, auto_scale=False).resolve()
+        with pytest.raises(SolverFailureError, match="out of range"):
+            qpu.sample_ising({}, {sides[0][0]: 0.2, sides[0][1]: 0.2}, auto_scale=False).resolve()
+    ising = TransverseIsing([0.4, -0.3], [[0, 0.8], [0.8, 0]], [0.3, 1.0], n_slices=2)
+    found, figures = moments_and_diagnostics(unpolished(), ising)
+    assert_moments_within_noise(found, ising, None, 4000)
+    assert figures["out_of_range_fraction"] > 0
 
 
 def test_a_layer_too_large_is_refused_before_any_job(start_api):

@@ -49,9 +49,11 @@ class AnnealerContext(Context):
         return total
 
     def contrast(self, ising: IsingBatch, problems: Problems) -> Moments:
-        # As one batch with signed weights, clamped and free problems share the annealer's jobs.
-        free = problems.released()
-        both = zip(problems, free._replace(weight=-free.weight), strict=True)
+        return self.difference(ising, problems, problems.released())
+
+    def difference(self, ising: IsingBatch, clamped: Problems, free: Problems) -> Moments:
+        """As one batch with signed weights, the two phases share the annealer's jobs."""
+        both = zip(clamped, free._replace(weight=-free.weight), strict=True)
         return self.moments(ising, Problems(*map(np.concatenate, both)))
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:

@@ -1,19 +1,28 @@
 """Where the spins of many small models go on one annealer."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import minorminer
 import numpy as np
+from dwave.system.samplers.dwave_sampler import qpu_graph
+from minorminer.busclique import find_clique_embedding
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from skhsn.samplers.annealer.lattice import Lattice
 
 MAX_SLOTS = 256
-_FIRST_SEARCH = {"timeout": 30, "tries": 3}
-# More patience packs no more copies, and takes ten times as long.
-_QUICK_SEARCH = {"timeout": 5, "tries": 1, "max_no_improvement": 4, "chainlength_patience": 4}
+# Searches are bounded by counts and never by the clock, so a busy machine finds the same chains.
+_NO_TIMEOUT = 1e9
+_SEARCH_WORK = 1.5e9  # about 15 s; a round of a search costs the bonds times the couplers
+_MIN_ROUNDS = 4  # a layer that cannot have these is refused without a search
+# Tries, and rounds without progress. More would pack no more copies, and take ten times as long.
+_FIRST_SEARCH, _QUICK_SEARCH = (3, 10), (1, 4)
+# On Zephyr, busclique (minorminer 0.2.22) hangs or aborts on smaller ones. They are easy anyway.
+_MIN_CLIQUE = 9
 _WINDOW_RATIO = 3  # qubits offered to a copy, over the qubits that the first one took
 _EXTRA_CHAIN_LENGTH = 2
 _PATIENCE = 1e6  # spent by failed searches, each of which costs about (qubits per copy) ** 2
@@ -78,8 +87,13 @@ class Unwired:
 class Chip:
     """A working graph, and the embeddings found on it so far. Searches use fixed seeds."""
 
-    def __init__(self, nodes: tuple[Any, ...], edges: tuple[tuple[Any, Any], ...]) -> None:
-        self.nodes = nodes
+    def __init__(
+        self,
+        nodes: tuple[Any, ...],
+        edges: tuple[tuple[Any, Any], ...],
+        topology: tuple[str, tuple[int, ...]] | None,
+    ) -> None:
+        self.nodes, self.edges, self.topology = nodes, edges, topology
         number = {node: index for index, node in enumerate(nodes)}
         ends = np.array([[number[u], number[v]] for u, v in edges], np.int32).reshape(-1, 2)
         half = sparse.csr_array((np.ones(len(ends)), ends.T), shape=(len(nodes), len(nodes)))
@@ -90,7 +104,9 @@ class Chip:
     @staticmethod
     def of(annealer: Any) -> "Chip":
         """One object per working graph, so that later fits reuse the embeddings of earlier ones."""
-        return _chip(tuple(annealer.nodelist), tuple(map(tuple, annealer.edgelist)))
+        described = annealer.properties.get("topology")
+        topology = (described["type"], tuple(described["shape"])) if described else None
+        return _chip(tuple(annealer.nodelist), tuple(map(tuple, annealer.edgelist)), topology)
 
     def labels(self, qubits: np.ndarray) -> list[Any]:
         return [self.nodes[qubit] for qubit in qubits.tolist()]
@@ -101,7 +117,9 @@ class Chip:
             return
         n_qubits, n_couplers = len(self.nodes), self.adjacency.nnz // 2
         chains = {}
-        if lattice.n_spins <= n_qubits and len(lattice.first) <= n_couplers:
+        if self._takes_as_clique(lattice):
+            chains = next(self._cliques(lattice.n_spins), {})
+        elif lattice.n_spins <= n_qubits and len(lattice.first) <= n_couplers:
             chains = self._search(lattice, 0, np.arange(n_qubits), _FIRST_SEARCH)
         if not chains:
             raise _too_large(lattice, f"this solver's {n_qubits} qubits and {n_couplers} couplers")
@@ -114,10 +132,35 @@ class Chip:
                 s: chain for s, chain in self._first_chains[lattice].items() if s >= first_spin
             }
             bonds, ends = _bonds_from(lattice, first_spin)
-            copies = self._pack(lattice, first_spin, first) or [first]
+            if self._takes_as_clique(lattice):
+                copies = self._pack_cliques(first)
+            else:
+                copies = self._pack(lattice, first_spin, first) or [first]
             slots = [self._slot(chains, ends - first_spin) for chains in copies]
             self._layouts[lattice, first_spin] = _layout(first_spin, bonds, slots)
         return self._layouts[lattice, first_spin]
+
+    def _takes_as_clique(self, lattice: Lattice) -> bool:
+        n = lattice.n_qubits
+        is_clique = lattice.n_slices == 1 and len(lattice.first) == n * (n - 1) // 2
+        return is_clique and n >= _MIN_CLIQUE and self.topology is not None
+
+    def _cliques(self, size: int) -> Iterator[Chains]:
+        """Disjoint cliques, shortest chains first, from the regular pattern of D-Wave's graphs."""
+        assert self.topology is not None
+        unused = qpu_graph(*self.topology, self.nodes, self.edges)
+        number = {node: index for index, node in enumerate(self.nodes)}
+        while unused.number_of_edges() >= size * (size - 1) // 2:  # busclique aborts on no graph
+            # Its cache is a folder in the user's home, and holds every size of clique.
+            if not (chains := find_clique_embedding(size, unused, seed=0, use_cache=False)):
+                return
+            yield {spin: [number[qubit] for qubit in chain] for spin, chain in chains.items()}
+            unused.remove_nodes_from(qubit for chain in chains.values() for qubit in chain)
+
+    def _pack_cliques(self, first: Chains) -> list[Chains]:
+        longest = max(map(len, first.values())) + 1
+        cliques = islice(self._cliques(len(first)), MAX_SLOTS)
+        return list(takewhile(lambda chains: max(map(len, chains.values())) <= longest, cliques))
 
     def _pack(self, lattice: Lattice, first_spin: int, first: Chains) -> list[Chains]:
         """Sweep across the chip, embedding each copy in the unused qubits nearest to the front."""
@@ -157,13 +200,27 @@ class Chip:
         return np.column_stack(sparse.triu(self.adjacency[qubits][:, qubits]).nonzero())
 
     def _search(
-        self, lattice: Lattice, first_spin: int, window: np.ndarray, effort: dict[str, int]
+        self, lattice: Lattice, first_spin: int, window: np.ndarray, effort: tuple[int, int]
     ) -> Chains:
         # minorminer reads a loop as a vertex, which keeps spins that have no bond.
         source = [(spin, spin) for spin in range(first_spin, lattice.n_spins)]
         source += map(tuple, _bonds_from(lattice, first_spin)[1].tolist())
         target = list(map(tuple, window[self._couplers(window)].tolist()))
-        return minorminer.find_embedding(source, target, random_seed=0, **effort)
+        n_rounds = int(_SEARCH_WORK / max(1, len(source) * len(target)))
+        if n_rounds < _MIN_ROUNDS:
+            return {}
+        tries, patience = effort
+        tries = min(tries, 1 + n_rounds // (2 * patience))
+        return minorminer.find_embedding(
+            source,
+            target,
+            random_seed=0,
+            timeout=_NO_TIMEOUT,
+            tries=tries,
+            inner_rounds=n_rounds // tries,
+            max_no_improvement=patience,
+            chainlength_patience=min(patience, n_rounds // _MIN_ROUNDS),
+        )
 
     def _slot(self, chains: Chains, ends: np.ndarray) -> Slot:
         ordered = [chains[spin] for spin in sorted(chains)]

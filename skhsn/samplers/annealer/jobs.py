@@ -9,6 +9,7 @@ import dimod
 import numpy as np
 
 from skhsn.samplers.annealer import cloud
+from skhsn.samplers.annealer.account import is_remote
 from skhsn.samplers.base import BudgetExhausted
 
 # For a QPU without a timing model: Advantage's microseconds to program, and to read a full chip.
@@ -18,6 +19,10 @@ _PROGRAMMING_TIME, _READOUT_TIME = 16_000, 260
 class Job(NamedTuple):
     problem: dimod.BQM
     n_reads: int
+
+
+class GraphChanged(Exception):
+    """The solver has a new working graph, which the jobs in hand were not made for."""
 
 
 def is_qpu(annealer: Any) -> bool:
@@ -40,6 +45,7 @@ class JobRunner:
         self.qpu_seconds = 0.0
         self.n_jobs = self.n_retries = 0
         self.abandoned_jobs = False
+        self._graph = cloud.working_graph(annealer)
         self._overrun = 1.0  # the largest ratio so far of a job's time to its estimate
 
     def max_reads(self, n_qubits: int) -> int:
@@ -55,26 +61,43 @@ class JobRunner:
     def run(self, jobs: Sequence[Job]) -> list[dimod.SampleSet]:
         """All the answers. Jobs go out together, so that they wait in the queue together."""
         answers: dict[int, dimod.SampleSet] = {}
+        unread: dict[int, str] = {}  # the ids of jobs that were accepted, but gave no answer yet
         pauses = list(cloud.RETRY_PAUSES)
+        self._check_graph()
         while True:
             waiting = {index: job for index, job in enumerate(jobs) if index not in answers}
-            failures = self._attempt(waiting, answers)
+            failures = self._attempt(waiting, answers, unread)
             if not failures:
                 return [answers[index] for index in range(len(jobs))]
+            if not all(map(cloud.may_pass, failures)):
+                # No documented error tells of a new graph, so any rejection prompts a look.
+                cloud.follow_working_graph(self.annealer)
+                self._check_graph()
             cloud.pause_or_raise(failures, pauses)
             self.n_retries += len(failures)
+            self._check_graph()
+
+    def _check_graph(self) -> None:
+        """Another fit that shares the sampler may have moved it on, too."""
+        known, self._graph = self._graph, cloud.working_graph(self.annealer)
+        if self._graph != known:
+            raise GraphChanged
 
     def _attempt(
-        self, jobs: dict[int, Job], answers: dict[int, dimod.SampleSet]
+        self, jobs: dict[int, Job], answers: dict[int, dimod.SampleSet], unread: dict[int, str]
     ) -> list[Exception]:
-        """Submit each job once, add to `answers`, and return the failures."""
+        """Submit or retrieve each job once, update `answers` and `unread`, and return failures."""
         costs = {i: self._estimate(len(job.problem), job.n_reads) for i, job in jobs.items()}
-        self._check_budget(sum(costs.values()))
+        self._check_budget(sum(costs[index] for index in jobs.keys() - unread.keys()))
         failures = []
         in_flight: dict[int, Any] = {}
         try:
             for index, job in jobs.items():
-                in_flight[index] = self._submit(job)
+                if index in unread:
+                    in_flight[index] = cloud.retrieve(self.annealer, unread.pop(index))
+                else:
+                    in_flight[index] = self._submit(job)
+                    self.qpu_seconds += costs[index]  # until the server says otherwise
             for index in jobs:
                 self._wait(in_flight[index])
                 answer = in_flight.pop(index)
@@ -82,13 +105,16 @@ class JobRunner:
                     answer.resolve()
                 except Exception as error:
                     failures.append(error)
-                    self.qpu_seconds += 0 if cloud.was_refused(error, answer) else costs[index]
+                    job_id = answer.wait_id(timeout=0)
+                    if cloud.did_not_run(error, job_id):
+                        self.qpu_seconds -= costs[index]
+                    elif job_id and is_remote(self.annealer):
+                        unread[index] = job_id
                 else:
                     answers[index] = answer
-                    self._charge(answer, costs[index])
+                    self._settle(answer, costs[index])
         finally:  # after a timeout or Ctrl-C
-            for index, answer in in_flight.items():
-                self.qpu_seconds += costs[index]
+            for answer in in_flight.values():
                 self.abandoned_jobs = True
                 with suppress(Exception):
                     answer._future.cancel()  # dimod has no public way to the cloud's future
@@ -137,10 +163,11 @@ class JobRunner:
                 "Raise it to go further."
             )
 
-    def _charge(self, answer: dimod.SampleSet, estimate: float) -> None:
+    def _settle(self, answer: dimod.SampleSet, estimate: float) -> None:
+        """Replace the estimate that was charged by the job's real time."""
         timing = answer.info.get("timing") or {}
         seconds = 1e-6 * timing["qpu_access_time"] if "qpu_access_time" in timing else estimate
-        self.qpu_seconds += seconds
+        self.qpu_seconds += seconds - estimate
         self.n_jobs += 1
         if estimate:
             self._overrun = max(self._overrun, seconds / estimate)

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhsn.ising import Graph, IsingBatch, Problems
-
-# Stands in for tanh(gamma / T) = 0, whose coupling between slices is infinite.
-SMALLEST_KINK_WEIGHT = 1e-150
+from skhsn.ising.kinks import MIN_KINK_WEIGHT, kink_weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +23,13 @@ class Lattice:
     def n_spins(self) -> int:
         return self.n_qubits * self.n_slices
 
+    @property
+    def n_slice_bonds(self) -> int:
+        return len(self.first) - self.n_qubits * _n_time_steps(self.n_slices)
+
     @staticmethod
     def of(graph: Graph, n_slices: int | None) -> "Lattice":
-        """The same object for equal graphs, so that embeddings and temperatures can key on it."""
+        """The same object for equal graphs, so that embeddings and calibrations can key on it."""
         if n_slices is None:
             raise ValueError('An annealer needs a finite n_slices. Use sampler="ctqmc" instead.')
         return _lattice(graph.n_qubits, n_slices, graph.first.tobytes(), graph.second.tobytes())
@@ -49,11 +51,6 @@ def _n_time_steps(n_slices: int) -> int:
     return n_slices if n_slices > 2 else n_slices - 1
 
 
-def kink_weight(gamma: np.ndarray, n_slices: int) -> np.ndarray:
-    """The factor by which each change of sign along a line multiplies a path's weight."""
-    return np.maximum(np.tanh(gamma / n_slices), SMALLEST_KINK_WEIGHT)
-
-
 class SpinModels(NamedTuple):
     """A model per row, p(s) ~ exp(fields . s + sum of couplings s s). dimod has the other sign.
 
@@ -69,7 +66,9 @@ class SpinModels(NamedTuple):
     def of(ising: IsingBatch, problems: Problems) -> "SpinModels":
         lattice = Lattice.of(ising.graph, ising.n_slices)
         n_slices, machine = lattice.n_slices, problems.machine
-        along_time = -0.5 * np.log(kink_weight(ising.gamma[machine], n_slices))
+        # At gamma = 0 the coupling between slices would be infinite.
+        weight = np.maximum(kink_weight(ising.gamma[machine], n_slices), MIN_KINK_WEIGHT)
+        along_time = -0.5 * np.log(weight)
         couplings = np.hstack(
             [
                 np.tile(ising.couplings[ising.coupling_rows(machine)] / n_slices, n_slices),

@@ -7,16 +7,17 @@ import numpy as np
 from dwave.samplers import SimulatedAnnealingSampler  # `neal` is an alias of this
 
 from skhsn.samplers.annealer import cloud, enumerated
+from skhsn.samplers.annealer.account import Address
 from skhsn.samplers.annealer.device import DeviceContext
 from skhsn.samplers.annealer.embedding import Chip, Unwired
 from skhsn.samplers.annealer.jobs import JobRunner, is_qpu
-from skhsn.samplers.annealer.sampler import AnnealerSampler
+from skhsn.samplers.annealer.settings import Settings
 from skhsn.samplers.annealer.simulated import SimulatedContext, takes_schedule
 from skhsn.samplers.annealer.storage import innermost
 from skhsn.samplers.base import Context
 
 
-def open_context(settings: AnnealerSampler, rng: np.random.Generator, training: bool) -> Context:
+def open_context(settings: Settings, rng: np.random.Generator, training: bool) -> Context:
     annealer = settings.annealer
     if not isinstance(annealer, str):
         cloud.hide_token_from_logs()
@@ -25,7 +26,7 @@ def open_context(settings: AnnealerSampler, rng: np.random.Generator, training: 
         return _context(settings, inner if is_qpu(inner) else annealer, rng, training)
     if annealer == "neal":
         return _context(settings, SimulatedAnnealingSampler(), rng, training)
-    qpu = cloud.connect(annealer.partition(":")[2] or None)
+    qpu = cloud.connect(Address.parse(annealer))
     try:
         return _context(settings, qpu, rng, training)
     except BaseException:
@@ -34,7 +35,7 @@ def open_context(settings: AnnealerSampler, rng: np.random.Generator, training: 
 
 
 def _context(
-    settings: AnnealerSampler, annealer: Any, rng: np.random.Generator, training: bool
+    settings: Settings, annealer: Any, rng: np.random.Generator, training: bool
 ) -> Context:
     params = dict(settings.annealer_params or {})
     if unknown := sorted(params.keys() - annealer.parameters.keys()):
@@ -49,6 +50,7 @@ def _context(
     wiring = Chip.of(annealer) if structured else Unwired()
     if isinstance(annealer, dimod.ExactSolver):
         annealer, wiring = enumerated.Enumerated(annealer), Unwired(enumerated.MAX_SPINS)
+        settings = settings._replace(max_error=None)  # exact by construction, and slow to probe
     budget = np.inf if settings.max_qpu_seconds is None else settings.max_qpu_seconds
     runner = JobRunner(annealer, params, settings.timeout, budget, rng)
     return DeviceContext(settings, runner, wiring, rng, training)

@@ -7,7 +7,16 @@ import numpy as np
 
 from skhsn._numerics.compile import inline, kernel
 from skhsn.ising import IsingBatch, Moments, Problems
-from skhsn.samplers.annealer.lattice import SMALLEST_KINK_WEIGHT, kink_weight
+from skhsn.ising.kinks import kink_weight, transverse_moment
+
+_POLISHING_SWEEPS = np.ones(8)
+
+
+def polish(
+    reads: np.ndarray, ising: IsingBatch, problems: Problems, rng: np.random.Generator
+) -> None:
+    """Balance the signs of the lines in finished reads, in place."""
+    flip_lines(reads, ising, problems, _POLISHING_SWEEPS, rng)
 
 
 def flip_lines(
@@ -45,13 +54,12 @@ def measure(
     n_slices, n = paths.shape[2:]
     means = _mean_statistics(paths, counts, ising.graph.first, ising.graph.second)
     z, kinks, zz = means[:, :n], means[:, n : 2 * n], means[:, 2 * n :]
-    t = kink_weight(ising.gamma[problems.machine], n_slices)
-    x = np.where(t > SMALLEST_KINK_WEIGHT, t + kinks * (1 / t - t) / n_slices, 0.0)
-    return Moments(z, zz, x)
+    weight = kink_weight(ising.gamma[problems.machine], n_slices)
+    return Moments(z, zz, transverse_moment(kinks, weight, n_slices))
 
 
 def _paths(reads: np.ndarray, ising: IsingBatch) -> np.ndarray:
-    return reads.reshape(*reads.shape[:2], -1, ising.n_qubits)
+    return reads.reshape(*reads.shape[:2], reads.shape[2] // ising.n_qubits, ising.n_qubits)
 
 
 @inline

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import dimod
 import numpy as np
 
+from skhsn.samplers.annealer.calibration import Calibration, classify
 from skhsn.samplers.annealer.embedding import Chip, Layout, Unwired
 from skhsn.samplers.annealer.lattice import SpinModels
 
@@ -27,7 +28,7 @@ class Ranges(NamedTuple):
 
 
 class Program:
-    """Models placed in the first slots of a layout, for an annealer at inverse temperature `beta`.
+    """Models placed in the first slots of a layout, each term divided by the beta that it feels.
 
     Terms beyond the solver's range are cut back to it, and `accept` undoes the difference.
     """
@@ -38,22 +39,25 @@ class Program:
         wiring: Chip | Unwired,
         layout: Layout,
         ranges: Ranges,
-        beta: float,
-        chain_strength: float,
+        calibration: Calibration,
         rng: np.random.Generator,
     ) -> None:
-        inside = 1 - 1e-9  # so that rounding cannot cross a limit
-        max_field = inside * beta * ranges.field
-        max_total = ranges.total_coupling / max(1, layout.max_degree)
-        max_coupling = inside * beta * min(ranges.coupling, max_total)
         self.wanted, self.first_spin, self.rng = models, layout.first_spin, rng
+        slots = layout.slots[: len(models.fields)]
+        lengths = np.ones(models.fields.shape, int)
+        lengths[:, self.first_spin :] = [slot.chain_lengths for slot in slots]
+        self.classes = classify(models, lengths)
+        beta = calibration.beta(self.classes)
+        inside = 1 - 1e-9  # so that rounding cannot cross a limit
+        max_field = inside * ranges.field
+        max_total = ranges.total_coupling / max(1, layout.max_degree)
+        max_coupling = inside * min(ranges.coupling, max_total)
         self.models = models._replace(
-            fields=models.fields.clip(-max_field, max_field),
-            couplings=models.couplings.clip(-max_coupling, max_coupling),
+            fields=_within(models.fields, beta.fields * max_field),
+            couplings=_within(models.couplings, beta.couplings * max_coupling),
         )
 
-        slots = layout.slots[: len(models.fields)]
-        self.chain_lengths = np.concatenate([slot.chain_lengths for slot in slots])
+        self.chain_lengths = lengths[:, self.first_spin :].ravel()
         self.labels = wiring.labels(np.concatenate([slot.qubits for slot in slots]))
         offsets = np.cumsum([0] + [len(slot.qubits) for slot in slots[:-1]])
         placed = list(zip(slots, offsets, strict=True))
@@ -61,14 +65,15 @@ class Program:
         chains = np.concatenate([slot.chain_couplers + offset for slot, offset in placed])
         first, second = np.concatenate([bonds, chains]).T
 
-        shares = self.models.fields[:, self.first_spin :].ravel() / self.chain_lengths
+        shares = (self.models.fields / beta.fields / lengths)[:, self.first_spin :].ravel()
         fields = np.repeat(shares, self.chain_lengths)
-        binding = np.full(len(chains), min(chain_strength, max_coupling))
-        couplings = np.concatenate([self.models.couplings[:, layout.bonds].ravel(), binding])
+        binding = np.full(len(chains), min(calibration.chain_coupling, max_coupling))
+        scaled = self.models.couplings / beta.couplings
+        couplings = np.concatenate([scaled[:, layout.bonds].ravel(), binding])
         # A fresh spin reversal per job turns the qubits' own biases into noise that averages out.
         self.reversal = rng.choice(np.array([-1, 1], np.int8), len(fields))
-        fields *= -self.reversal / beta
-        couplings *= -self.reversal[first] * self.reversal[second] / beta
+        fields *= -self.reversal
+        couplings *= -self.reversal[first] * self.reversal[second]
         used = couplings != 0
         quadratic = (first[used], second[used], couplings[used])
         self.problem = dimod.BQM.from_numpy_vectors(
@@ -107,3 +112,7 @@ class Program:
         violation = np.minimum(0, cut_fields[:, None, at] * spins[..., at]).sum(axis=2)
         violation += np.minimum(0, cut_couplings[:, None, on] * products).sum(axis=2)
         return self.rng.random(violation.shape) < np.exp(2 * violation)
+
+
+def _within(terms: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    return terms.clip(-limit, limit)

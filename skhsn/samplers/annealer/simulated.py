@@ -9,10 +9,12 @@ from skhsn.ising import IsingBatch, Problems
 from skhsn.samplers.annealer.context import AnnealerContext
 from skhsn.samplers.annealer.lattice import SpinModels
 from skhsn.samplers.annealer.paths import flip_lines
-from skhsn.samplers.annealer.sampler import AnnealerSampler
+from skhsn.samplers.annealer.settings import Settings
 
 # A call to neal costs as much as tens of sweeps, so flips come between long runs of them.
 _SWEEPS_PER_CALL = 16
+_SLICES_SETTLED_PER_CALL = 5  # with no more sweeps than that, zz is 17% off in 16 slices
+_MAX_SLOWDOWN = 8  # from strong couplings; more would cost time, for a bias below 1%
 _FLIPS_PER_CALL = np.ones(4)
 # neal's first random numbers are nearly zero. Idle spins at the front use them up.
 _IDLE_SPINS = 16
@@ -32,14 +34,14 @@ class SimulatedContext(AnnealerContext):
 
     def __init__(
         self,
-        settings: AnnealerSampler,
+        settings: Settings,
         annealer: Any,
         rng: np.random.Generator,
         training: bool,
     ) -> None:
         super().__init__(settings.n_reads, training)
         self.annealer, self.annealer_params = annealer, settings.annealer_params or {}
-        self.n_sweeps = settings.n_sweeps or _SWEEPS_PER_CALL * (1 if training else 10)
+        self.n_sweeps, self.training = settings.n_sweeps, training
         self.polish, self.rng = settings.polish, rng
 
     def n_spare(self, ising: IsingBatch, n_problems: int) -> int:
@@ -56,14 +58,15 @@ class SimulatedContext(AnnealerContext):
         clamp = problems.clamp[:, None]
         signs = 2 * self.rng.integers(2, size=(len(clamp), n_reads, ising.n_qubits), dtype=np.int8)
         reads = np.tile(np.where(clamp == 0, signs - 1, clamp), models.lattice.n_slices)
+        n_sweeps = self.n_sweeps or _default_sweeps(ising, self.training)
         if self.polish:
-            flip_lines(reads, ising, problems, _ramp(self.n_sweeps), self.rng)
-            n_calls = -(-self.n_sweeps // _SWEEPS_PER_CALL)
-            for betas in np.array_split(np.ones(self.n_sweeps), n_calls):
+            flip_lines(reads, ising, problems, _ramp(n_sweeps), self.rng)
+            n_calls = -(-n_sweeps // _SWEEPS_PER_CALL)
+            for betas in np.array_split(np.ones(n_sweeps), n_calls):
                 self._sweep(model, reads, free, betas)
                 flip_lines(reads, ising, problems, _FLIPS_PER_CALL, self.rng)
         else:
-            self._sweep(model, reads, free, _ramp(self.n_sweeps))
+            self._sweep(model, reads, free, _ramp(n_sweeps))
         return reads, np.full(len(reads), n_reads)
 
     def _sweep(
@@ -85,6 +88,15 @@ class SimulatedContext(AnnealerContext):
         )
         states[:, [label or 0 for label in answer.variables]] = answer.record.sample
         by_read[:, free] = states[:, _IDLE_SPINS:]
+
+
+def _default_sweeps(ising: IsingBatch, training: bool) -> int:
+    """Single-spin flips move a kink by diffusion, so a line takes T ** 2 sweeps to settle. Strong
+    neighbours hold it back further, most of all when a clamp opposes them."""
+    mean_square_field = 2 * np.square(ising.couplings).sum(axis=1).mean() / ising.n_qubits
+    length = max(1, (ising.n_slices or 1) / _SLICES_SETTLED_PER_CALL)
+    settling = round(_SWEEPS_PER_CALL * length**2 * np.clip(mean_square_field, 1, _MAX_SLOWDOWN))
+    return settling if training else max(10 * _SWEEPS_PER_CALL, 2 * settling)
 
 
 def _ramp(n_steps: int) -> np.ndarray:

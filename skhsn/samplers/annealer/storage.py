@@ -3,6 +3,8 @@
 import copy
 from typing import Any, Self
 
+from skhsn.samplers.annealer.account import Address, is_remote
+from skhsn.samplers.annealer.settings import MAX_ERROR
 from skhsn.samplers.base import Sampler
 
 
@@ -16,10 +18,11 @@ def innermost(annealer: Any) -> Any:
 class HoldsAnnealer(Sampler):
     """A sampler with an `annealer` setting, which may own threads and an API token.
 
-    Copies share that object. A pickle holds only its solver's name, as ``"dwave:<name>"``.
+    Copies share that object. A pickle holds only its `Address`, as text.
     """
 
     annealer: Any
+    max_error: float | None = MAX_ERROR  # for pickles that lack it
 
     def __sklearn_clone__(self) -> Self:
         return copy.deepcopy(self)
@@ -31,6 +34,6 @@ class HoldsAnnealer(Sampler):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         remote = innermost(self.annealer)
-        if hasattr(remote, "client") and hasattr(remote, "solver"):
-            state["annealer"] = f"dwave:{remote.solver.name}"
+        if is_remote(remote):
+            state["annealer"] = str(Address.of(remote))
         return state

@@ -11,6 +11,7 @@ from skhsn._checks import Seed, check_count, check_number, check_option, make_rn
 from skhsn._storage import stored
 from skhsn.ising import TransverseIsing
 from skhsn.samplers.annealer import AnnealerSampler
+from skhsn.samplers.annealer.settings import MAX_ERROR
 from skhsn.samplers.annealer.storage import HoldsAnnealer
 from skhsn.samplers.auxiliary.anchors import AnchorEncoding
 from skhsn.samplers.auxiliary.breakpoint_code import PENALTY
@@ -63,6 +64,8 @@ class AuxSampler(HoldsAnnealer):
         K of the break-point energy.
     max_qpu_seconds : float or None, default=60
         QPU access time allowed per fit or per call, for all phases together; None is no limit.
+    max_error : float or None, default=0.05
+        The measured error at which an annealer is refused, as in :class:`AnnealerSampler`.
 
     Notes
     -----
@@ -98,6 +101,7 @@ class AuxSampler(HoldsAnnealer):
         offset: float | None = None,
         penalty: float = PENALTY,
         max_qpu_seconds: float | None = 60,
+        max_error: float | None = MAX_ERROR,
     ) -> None:
         self.n_reads = n_reads
         self.encoding = encoding
@@ -109,6 +113,7 @@ class AuxSampler(HoldsAnnealer):
         self.offset = offset
         self.penalty = penalty
         self.max_qpu_seconds = max_qpu_seconds
+        self.max_error = max_error
 
     def open(self, rng: np.random.Generator, *, training: bool) -> AuxContext:
         """Check the settings, connect if the annealer is ``"dwave"``, and return a context."""
@@ -154,6 +159,7 @@ class AuxSampler(HoldsAnnealer):
             self.n_reads,
             n_sweeps=self.n_sweeps,
             max_qpu_seconds=self.max_qpu_seconds,
+            max_error=self.max_error,
         )
 
     def _encoding(self, inner: Context, rng: np.random.Generator, training: bool) -> Encoding:
