@@ -229,7 +229,8 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstim
             One per layer, z0 first, of arrays whose first axis is the rows: ``b``, ``W`` and
             ``gamma`` as in `TransverseIsing`, or ``mean`` and ``covariance``, which for the output
             are in the data's units. A `Mixed` layer has only a ``mean``, with an entry for each
-            number and each level of a label. What is the same for every row is a read-only view.
+            number and each level of a label. A `Circuit` has ``angles``. What is the same for every
+            row is a read-only view.
         """
         return self._layer_parameters(self._coded(X).rows)
 
