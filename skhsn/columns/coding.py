@@ -29,6 +29,8 @@ class Summary(NamedTuple):
     columns: list[Column]
     #: Call it for each column's distinct numbers, in order, and the weight of each.
     tallies: Callable[[], Iterator[Tally]]
+    #: Call it for a few rows at a time: their numbers, any inputs, and their weights.
+    blocks: Callable[[], Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]]
     #: The total weight of the rows.
     n_rows: float
     #: The estimator's `n_bins`; None is "auto".

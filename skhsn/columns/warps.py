@@ -7,7 +7,7 @@ so that a wild value gets a large normal score but not an absurd one.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,8 @@ from skhsn.columns.coding import Standardised, Summary, Tally, mean_and_scale
 _SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _NATS_PER_KNOT = 2.5  # lower follows skew on shorter tables, and noise too
 _ROWS_PER_SEGMENT = 8
+_JOINT_NATS_PER_KNOT = 5.0  # more, as a knot's error is magnified in a column that others predict
+_MAX_JOINTLY_CHOSEN = 128
 _MAX_QUANTILES = 1024
 _STRAIGHT_REACH = 3.5  # in standard deviations, before a column that looks normal gets its tails
 _TAIL_INDEX = 4.0  # lower forgives wild values more, and also draws more of them
@@ -37,15 +39,25 @@ class Warps(Standardised):
 
     @classmethod
     def learn(cls, columns: Summary) -> Self:
-        return cls.of(columns.tallies())
+        bent = cls.of(columns.tallies())
+        if len(bent.knots) == 2 or bent.size > _MAX_JOINTLY_CHOSEN:
+            return bent
+        straight = cls.of(columns.tallies(), bends=False)
+        is_bent = _gains_from_bending(straight, bent, columns)
+        lines = (
+            part.take(np.arange(len(bent.knots)), 0, mode="clip")
+            for part in (straight.knots, straight.scores)
+        )
+        knots, scores = np.where(is_bent, [bent.knots, bent.scores], list(lines))
+        return replace(bent, knots=knots, scores=scores)
 
     @classmethod
-    def of(cls, tallies: Iterable[Tally], whole: bool = False) -> Self:
+    def of(cls, tallies: Iterable[Tally], whole: bool = False, bends: bool = True) -> Self:
         """With `whole`, each value stands for the unit interval around it."""
         moments, fits, signs = [], [], []
         for values, mass in tallies:
             moments.append(mean_and_scale(values, mass))
-            fits.append(_fit(values, mass, whole))
+            fits.append(_fit(values, mass, whole, bends))
             signs.append(int(values[0] >= 0) - int(values[-1] <= 0))
         place = np.arange(max(fit.shape[1] for fit in fits))
         padded = np.stack([fit.take(place, axis=1, mode="clip") for fit in fits], axis=-1)
@@ -53,10 +65,10 @@ class Warps(Standardised):
         return cls(len(fits), mean, scale, padded[0], padded[1], np.array(signs))
 
     def encode(self, numbers: np.ndarray) -> np.ndarray:
-        return self._forward(numbers)[0]
+        return self.forward(numbers)[0]
 
     def log_jacobian(self, numbers: np.ndarray) -> np.ndarray:
-        return np.nansum(self._forward(numbers)[1], axis=1)
+        return np.nansum(self.forward(numbers)[1], axis=1)
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """The numbers that have these normal scores."""
@@ -78,7 +90,7 @@ class Warps(Standardised):
     def _local_scale(self, values: np.ndarray) -> np.ndarray:
         return self.invert(values + 0.5) - self.invert(values - 0.5)
 
-    def _forward(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The normal scores, and the log of their slopes."""
         inside, edge, slope = _interpolate(numbers, self.knots, self.scores)
         log_slope, beyond = np.log(slope, where=~np.isnan(edge), out=edge.copy()), numbers != inside
@@ -90,6 +102,36 @@ class Warps(Standardised):
         edge[beyond] *= stretch
         log_slope[beyond] -= growth + np.log(stretch)
         return edge, log_slope
+
+
+def _gains_from_bending(straight: Warps, bent: Warps, columns: Summary) -> np.ndarray:
+    """Bending a column also bends its linear relations, so a Gaussian of them all decides."""
+    n, scatter, log_slopes = bent.size, np.zeros(1), np.zeros(1)
+    for numbers, inputs, weight in columns.blocks():
+        scores, slopes = np.nan_to_num(
+            np.concatenate([straight.forward(numbers), bent.forward(numbers)], axis=2)
+        )
+        joined = np.hstack([scores, inputs, np.ones((len(scores), 1))])
+        scatter, log_slopes = scatter + (joined.T * weight) @ joined, log_slopes + weight @ slopes
+    known = np.tile([mass.sum() for _, mass in columns.tallies()], 2) / columns.n_rows
+    scatter[np.diag_indices(2 * n)] += (1 - known) * columns.n_rows
+    scatter = scatter / columns.n_rows + np.eye(len(scatter)) * (
+        1e-3 + n / (n + 4 * columns.n_rows)
+    )
+
+    n_inner = (np.diff(bent.scores, axis=0) > 0).sum(axis=0) - 1
+    log_slopes[n:] -= _JOINT_NATS_PER_KNOT * n_inner
+
+    def score(is_bent: np.ndarray) -> float:
+        own = np.arange(n) + n * is_bent
+        used = np.append(own, np.arange(2 * n, len(scatter)))
+        log_volume = np.linalg.slogdet(scatter[np.ix_(used, used)])[1] / 2
+        return round(log_slopes[own].sum() / columns.n_rows - log_volume, 9)
+
+    is_bent = max(np.ones(n, bool), np.zeros(n, bool), key=score)
+    for flip in np.eye(n, dtype=bool):
+        is_bent = max(is_bent, is_bent ^ flip, key=score)
+    return is_bent
 
 
 def _interpolate(
@@ -106,7 +148,7 @@ def _interpolate(
     return inside, target.take(at) + slope * (inside - source.take(at)), slope
 
 
-def _fit(values: np.ndarray, mass: np.ndarray, whole: bool) -> np.ndarray:
+def _fit(values: np.ndarray, mass: np.ndarray, whole: bool, bends: bool) -> np.ndarray:
     """Knots and their scores: a straight line, unless matching quantiles pays for its knots."""
     if not whole:
         values, mass = _without_wild(values, mass)
@@ -116,7 +158,7 @@ def _fit(values: np.ndarray, mass: np.ndarray, whole: bool) -> np.ndarray:
     scale = max(scale, 1e-14 * abs(mean))
     white, normal = (points - mean) / scale, ndtri((np.arange(count) + 0.5) / count)
     best, record = np.tile([-_STRAIGHT_REACH, _STRAIGHT_REACH], (2, 1)), 0.0
-    for n_segments in _SEGMENT_COUNTS:
+    for n_segments in _SEGMENT_COUNTS * bends:
         if n_segments * _ROWS_PER_SEGMENT > count:
             break
         # Closer together in the tails than equal shares would be.

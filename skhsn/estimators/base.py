@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from threading import Lock
@@ -25,7 +25,7 @@ from skhsn.estimators.threads import single_threaded_blas
 from skhsn.inference.posterior import Posterior
 from skhsn.inference.training import TrainingLoop, WeightedRows
 from skhsn.layers import Accuracy, Layer
-from skhsn.layers.initialisation import initialise
+from skhsn.layers.initialisation import feature_means, initialise
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers import Sampler
 
@@ -146,10 +146,8 @@ class StackEstimator(ColumnAttributes, Stored):
         resumes = partial and self.__sklearn_is_fitted__()
         draft = self._draft(resumes or keeps_coding)
         schedule, rng = settings.make_schedule(self), make_rng(self.random_state)
-        if resumes and settings.structure(draft) != draft.structure_:
-            raise ValueError(
-                "partial_fit cannot change the layers or their slices. Call fit instead."
-            )
+        if resumes:
+            settings.check_structure(draft)
         rows, evidence = draft._prepare(
             draft._read(*data, not (resumes or keeps_coding)), sample_weight, partial, rng
         )
@@ -167,7 +165,10 @@ class StackEstimator(ColumnAttributes, Stored):
         with single_threaded_blas(), draft.sampler_.open(rng, training=True) as context:
             settings.prepare_sampler(context, stack)
             if not resumes:
-                draft._initialise(stack, train.typical(_ROWS_FOR_INITIALISING, rng), rng)
+                typical = train.typical(_ROWS_FOR_INITIALISING, rng)
+                everyone = train if held_out[0] is not None else evidence.split(rows, 0, rng)[0]
+                stack.weights["mean"][:] = feature_means(stack, *everyone)
+                draft._initialise(stack, typical, rng)
             loop = TrainingLoop(
                 stack, objective, schedule, train, context, rng, draft.n_samples_seen_
             )
@@ -230,9 +231,16 @@ class StackEstimator(ColumnAttributes, Stored):
         own = self._own_columns()
         is_whole = len(own) == data.table.shape[1]
         schema, table = self.schema_.select(own), data.table if is_whole else data.table.select(own)
+
+        def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+            for rows, numbers, _ in schema.blocks(table):
+                inputs = data.inputs and self.predictors_.encode(data.inputs.take(rows))
+                yield numbers, numbers[:, :0] if inputs is None else inputs, weight[rows]
+
         columns = Summary(
             list(schema.columns),
             lambda: schema.tallies(table, weight),
+            blocks,
             weight.sum(),
             settings.check_n_bins(self),
         )

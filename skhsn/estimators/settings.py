@@ -69,11 +69,18 @@ def prepare_sampler(context: samplers.Context, stack: Stack) -> None:
             layer.prepare(context)
 
 
-def structure(model: Any) -> str:
-    own = [getattr(model, name, None) for name in _STRUCTURE]
-    n_slices = model.sampler_.model_slices(check_n_slices(model.n_slices))
-    is_labelled = bool(getattr(model, "label_weight", 0))
-    return repr([*own, n_slices, model.objective == "qelbo", is_labelled])
+def structure(model: Any) -> dict[str, Any]:
+    return {name: repr(getattr(model, name, None)) for name in _STRUCTURE} | {
+        "n_slices": model.sampler_.model_slices(check_n_slices(model.n_slices)),
+        "objective": model.objective == "qelbo",
+        "label_weight": bool(getattr(model, "label_weight", 0)),
+    }
+
+
+def check_structure(model: Any) -> None:
+    now = structure(model)
+    if changed := [name for name, value in model.structure_.items() if now[name] != value]:
+        raise ValueError(f"partial_fit cannot change {', '.join(changed)}. Call fit instead.")
 
 
 def check_n_bins(model: Any) -> int | None:

@@ -14,6 +14,7 @@ from skhsn.inference.adam import Adam
 from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
 from skhsn.layers.base import Accuracy
+from skhsn.layers.initialisation import dependence
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
@@ -93,7 +94,7 @@ class TrainingLoop:
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
         self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
-        self.prior_weight = schedule.alpha * tuning.prior_weight(total + n_seen)
+        self.n_rows, self.dependence = total + n_seen, np.inf
         self.l1_penalty = schedule.coupling_penalty
         if self.l1_penalty is None:
             self.l1_penalty = tuning.automatic_l1(stack.output.size, total + n_seen)
@@ -115,14 +116,17 @@ class TrainingLoop:
             monitored["validation"] = validation.at_most(n_checked, self.rng)
         stops_early = schedule.early_stopping and validation is not None
 
-        stale, cooling = 0, max_steps / 2
+        self.dependence = dependence(self.stack, self.data.typical(n_checked, self.rng))
+        stale, cooling, planned = 0, max_steps / 2, max_steps
         bar = tqdm(total=max_steps, unit="step", disable=not schedule.verbose)
         with bar, np.errstate(all="ignore"):
             self._check(monitored, stops_early)
             while self.n_steps < max_steps:
                 try:
                     for _ in range(min(interval, max_steps - self.n_steps)):
-                        self._step(min(1, (max_steps - self.n_steps) / cooling))
+                        self._step(
+                            min(1, (max_steps - self.n_steps) / cooling), self.n_steps / planned
+                        )
                         bar.update()
                 except BudgetExhausted as error:
                     if not self.n_steps:
@@ -154,7 +158,7 @@ class TrainingLoop:
             try:
                 for _ in range(self.steps_per_epoch):
                     maturity = min(1, tuning.YOUNG_STEPS / (self.adam.n_steps + 1))
-                    self._step(np.sqrt(min(1, self.batch_size / 128) * maturity))
+                    self._step(np.sqrt(min(1, self.batch_size / 128) * maturity), 1)
                 is_sound = self._check(monitored, False)
             except _Diverged:
                 is_sound = False
@@ -167,7 +171,7 @@ class TrainingLoop:
         first, last = self.history["train"][0], self.history["train"][-1]
         return not last >= first - max(1, 0.1 * abs(first))
 
-    def _step(self, pace: float) -> None:
+    def _step(self, pace: float, progress: float) -> None:
         rows, weight = self.data
         if not self.is_full_batch:
             if len(self._order) < self.batch_size:
@@ -177,7 +181,8 @@ class TrainingLoop:
             rows, weight = rows.take(batch), np.ones(len(batch))
         self.bound.evaluate(rows, weight / weight.sum())
         assert self.l1_penalty is not None
-        self.adam.step(pace * self.learning_rate, self.prior_weight, self.l1_penalty)
+        prior = self.schedule.alpha * tuning.prior_weight(self.n_rows, progress, self.dependence)
+        self.adam.step(pace * self.learning_rate, prior, self.l1_penalty)
         self.n_steps += 1
         if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:
             raise _Diverged

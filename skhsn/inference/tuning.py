@@ -32,10 +32,14 @@ def automatic_batch_size(n_units: int) -> int:
     return 512 if n_units <= 32 else 256
 
 
-def prior_weight(n_rows: float) -> float:
-    """Priors that suit 100 rows still hold back 2,000 if they fade only as 1 / n, and by then
-    early stopping is reliable."""
-    return min(1, 200 / n_rows) ** 2 / n_rows
+def prior_weight(n_rows: float, progress: float, dependence: float) -> float:
+    """What the priors weigh against one row, at a share `progress` of the way through training.
+
+    They loosen as training goes on, the further the more rows there are, so validation picks their
+    strength. Where the columns' `dependence` is within noise, any structure found would be too.
+    """
+    doubt = 1 + 30 / (1 + (max(dependence, 0) / 2) ** 4)
+    return doubt * min(1, 200 / n_rows) ** (0.6 + 1.6 * progress) / n_rows
 
 
 def automatic_l1(n_units: int, n_rows: float) -> float:

@@ -25,6 +25,7 @@ from skhsn.layers.weights import Weight
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 MAX_FULL_SIZE = 256
+_N_FOLDS, _SHRINKAGES = 5, np.array([1, 0.9, 0.75, 0.55, 0.35, 0.2, 0.1, 0.03, 0.01, 0])
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -116,11 +117,8 @@ class DiagonalGaussian(_Normal):
         self.declared = {"whitening": Weight((n_scales,), rate=0)}
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        variance = np.maximum((start.rows**2).mean(axis=0) - (start.explained**2).sum(axis=0), 0)
-        whitening = self.weights["whitening"]
-        whitening[:] = (
-            (variance if whitening.size > 1 else variance.mean()) + tuning.RIDGE
-        ) ** -0.5
+        variance, whitening = _residual_variance(start), self.weights["whitening"]
+        whitening[:] = (variance if whitening.size > 1 else variance.mean()) ** -0.5
         return np.concatenate([start.mean, np.zeros(whitening.size)]), start.loadings
 
     def _parts(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -223,11 +221,7 @@ class FullGaussian(_Normal):
             )
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        n_rows = len(start.rows)
-        residual = start.rows.T @ start.rows / n_rows - start.explained.T @ start.explained
-        shrinkage = self.size / (self.size + 8 * n_rows)
-        ridge = tuning.RIDGE + shrinkage * np.maximum(residual.diagonal(), 0)
-        root = np.linalg.cholesky((1 - shrinkage) * residual + np.diag(ridge))
+        root = np.linalg.cholesky(_residual_covariance(start))
         self.weights["whitening"][:] = np.tril(np.linalg.inv(root))
         return np.pad(start.mean, (0, len(self.outputs.rate) - self.size)), start.loadings
 
@@ -338,6 +332,32 @@ def complete(
             if weight is not None and scatter is not None:
                 np.add.at(scatter, block, weight[machine, value, None, None] * covariance)
     return log_volume
+
+
+def _residual_variance(start: Start) -> np.ndarray:
+    """Shrunk towards the columns' average, as far as their differences could be chance."""
+    variance = (start.rows**2).mean(axis=0) - (start.explained**2).sum(axis=0)
+    logs, noise = np.log(np.maximum(variance, 0) + tuning.RIDGE), 2 / max(len(start.rows), 20)
+    shrinkage = min(1, noise * max(len(logs) - 3, 0) / len(logs) / max(logs.var(), 1e-9))
+    return np.exp(logs + shrinkage * (logs.mean() - logs) + noise)
+
+
+def _residual_covariance(start: Start) -> np.ndarray:
+    """Shrunk towards its diagonal by the amount that cross-validation prefers."""
+    rows, common = start.rows, start.explained.T @ start.explained
+    diagonal, scores = np.diag(_residual_variance(start)), np.zeros(len(_SHRINKAGES))
+
+    def candidates(rows: np.ndarray) -> np.ndarray:
+        spread, axes = np.linalg.eigh(rows.T @ rows / len(rows) - common)
+        residual = (axes * (spread.clip(0) + tuning.RIDGE)) @ axes.T
+        return residual + _SHRINKAGES[:, None, None] * (diagonal - residual)
+
+    for fold in range(_N_FOLDS if len(rows) >= _N_FOLDS else 0):
+        is_held_out = np.arange(len(rows)) % _N_FOLDS == fold
+        covariance, held_out = candidates(rows[~is_held_out]) + common, rows[is_held_out]
+        scores -= len(held_out) * np.linalg.slogdet(covariance)[1]
+        scores -= np.trace(np.linalg.solve(covariance, held_out.T @ held_out), axis1=1, axis2=2)
+    return candidates(rows)[scores.argmax()]
 
 
 def _powers(values: np.ndarray) -> np.ndarray:

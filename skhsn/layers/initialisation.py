@@ -6,6 +6,7 @@ are the directions that predict them.
 """
 
 import numpy as np
+from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
 
 from skhsn.layers import tuning
@@ -17,10 +18,8 @@ _RIDGES = np.geomspace(1e-2, 1e5, 15)
 
 
 def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
-    features = stack.coding.features(rows.values)
-    observed = ~np.isnan(features)
-    stack.weights["mean"][:] = features.sum(0, where=observed) / np.maximum(observed.sum(0), 1)
-    centred = stack.centred(rows.values)
+    """The stack's ``weights["mean"]`` must be set."""
+    centred, observed = stack.centred(rows.values), ~np.isnan(stack.coding.features(rows.values))
     if not (stack.binary[-1] or observed.all()):
         centred = _filled(centred, observed, rows.inputs, rng)
     effects = np.empty((0, centred.shape[1]))
@@ -37,6 +36,7 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
             targets = centred if is_output else centred @ to_scores[:, followed[0]]
             start = Start(mean, *_regress(rows.inputs, targets), np.empty((0, len(mean))))
         elif is_output:
+            explained *= tuning.SPIN_LOADING if k and stack.binary[k - 1] else 1
             loadings = np.vstack([_shares(above, count) @ explained, effects])
             start = Start(mean, centred, loadings, explained[np.unique(above)])
         else:
@@ -50,6 +50,29 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
     if network := stack.classifier:
         n_classes = len(network.weights["bias"])
         network.initialise(np.zeros(n_classes), np.zeros((network.n_inputs, n_classes)), rng)
+
+
+def feature_means(stack: Stack, rows: Rows, weight: np.ndarray) -> np.ndarray:
+    sums = np.zeros((2, stack.coding.n_features))
+    for batch in gen_batches(len(weight), 1 + 2**18 // sums.shape[1]):
+        features = stack.coding.features(rows.values[batch])
+        sums += weight[batch] @ np.array([np.nan_to_num(features), ~np.isnan(features)])
+    return sums[0] / np.maximum(sums[1], 1e-300)
+
+
+def dependence(stack: Stack, rows: Rows) -> float:
+    """By how many standard errors the features' squared correlations, with each other and with the
+    inputs, exceed those of independent columns."""
+    own, inputs = (
+        part / np.linalg.norm(part, axis=0).clip(1e-9)
+        for part in (stack.centred(rows.values), rows.inputs - rows.inputs.mean(axis=0))
+    )
+    (n_rows, n_own), gram = own.shape, own.T @ own if own.shape[1] < len(own) else own @ own.T
+    squares = ((gram**2).sum() - ((own**2).sum(axis=0) ** 2).sum()) / 2 + (
+        (inputs.T @ own) ** 2
+    ).sum()
+    n_pairs = max(n_own * (n_own - 1) / 2 + n_own * inputs.shape[1], 1)
+    return ((n_rows - 1) * squares - n_pairs) / np.sqrt(2 * n_pairs)
 
 
 def principal_components(
@@ -132,10 +155,23 @@ def _filled(
 
 
 def _signal(spread: np.ndarray, centred: np.ndarray) -> np.ndarray:
-    """The part of each component's spread that independent columns would not show by chance."""
+    """The part of each component's spread that fresh rows would show too.
+
+    This is the spiked covariance model (Paul, 2007), with what later components leave as the noise.
+    """
     n_rows, n_columns = centred.shape
-    by_chance = (centred**2).mean() * (1 + np.sqrt(n_columns / n_rows)) ** 2
-    return np.sqrt(np.maximum(spread**2 - by_chance, tuning.SIGNAL_FLOOR * spread**2))
+    rank = np.minimum(np.arange(1, len(spread) + 1), max(min(n_rows // 2, n_columns - 1), 1))
+    left = (centred**2).sum() / n_rows - (spread**2).cumsum()[rank - 1]
+    noise = (
+        np.maximum(left, 1e-9)
+        / np.maximum(n_columns - rank, 1)
+        / np.maximum(1 - rank / n_rows, 0.5)
+    )
+    ratio = n_columns / n_rows
+    middle = np.maximum((spread**2 / noise - 1 - ratio) / 2, ratio**0.5)
+    spike = middle + np.sqrt(np.maximum(middle**2 - ratio, 0))
+    repeatable = noise * (spike**2 - ratio) / (spike + ratio)
+    return np.sqrt(repeatable.clip(tuning.SIGNAL_FLOOR * spread**2, spread**2))
 
 
 def _regress(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,4 +28,5 @@ MAX_AUTO_FULL_SIZE = 64  # beyond, a full covariance costs more time than it gai
 
 # Starting points.
 LATENT_LOADING = 0.8  # how closely a latent unit follows its parent; near 1 it cannot move
-SIGNAL_FLOOR = 0.25  # share of a component's variance that counts as signal, however weak it looks
+SPIN_LOADING = 0.85  # a few states leave the rest of a component to the layer below them
+SIGNAL_FLOOR = 0.03  # share of a component's variance that counts as signal, however weak it looks

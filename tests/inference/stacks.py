@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal
 
 from skhsn.columns import Standardised, Trees
 from skhsn.layers import Boltzmann, Gaussian, QuantumBoltzmann
-from skhsn.layers.initialisation import initialise
+from skhsn.layers.initialisation import feature_means, initialise
 from skhsn.layers.stack import Rows, Stack, places
 from tests import oracle
 
@@ -33,7 +33,9 @@ def random_stack(layers, n_slices=3, n_inputs=0, seed=0, spread=0.25, **options)
     layers = [layer.resolve(layer.size, at) for layer, at in zip(layers, spots, strict=True)]
     stack = Stack(coding, layers, (3,), n_slices, n_inputs, **options)
     rng = np.random.default_rng(seed)
-    initialise(stack, random_rows(stack, 50, seed), rng)
+    rows = random_rows(stack, 50, seed)
+    stack.weights["mean"][:] = feature_means(stack, rows, np.ones(50))
+    initialise(stack, rows, rng)
     weights = stack.all_weights
     weights.vector += rng.normal(0, spread, len(weights.vector)) * (weights.flat("rate") > 0)
     return stack
