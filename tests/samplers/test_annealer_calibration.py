@@ -77,7 +77,7 @@ def test_moments_survive_each_fault(chip):
     assert abs(zz - 1) < 0.05 and abs(x - 1) < 0.1
     assert abs(figures["zz_error"]) < 0.08 and abs(figures["x_error"]) < 0.1
     if chip == "ideal":
-        assert figures["chain_strength"] == 4 and figures["n_calibration_jobs"] <= 4
+        assert figures["chain_strength"] == 4
     if "freezing" in chip:
         assert figures["chain_strength"] < 4
 

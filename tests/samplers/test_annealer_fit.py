@@ -59,6 +59,9 @@ def test_a_faulty_chip_does_not_pass_for_a_quantum_effect(X, chip):
     model, reference = (QBMp(sampler=sampler, **settings).fit(X) for sampler in samplers)
     np.testing.assert_allclose(mean_gamma(model, X), mean_gamma(reference, X), atol=0.1)
     assert abs(model.sampler_diagnostics_["zz_error"]) < 0.1
+    assert (
+        model.sampler_diagnostics_["n_calibration_jobs"] < model.sampler_diagnostics_["n_jobs"] / 4
+    )
 
 
 @pytest.mark.parametrize("estimator", [BMp, QBMp])

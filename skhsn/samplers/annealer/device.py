@@ -20,6 +20,9 @@ from skhsn.samplers.annealer.survey import Survey
 _PROBE_DOUBT = 0.05  # how far a calibration on probes may miss real problems, as a share of none
 _MAX_PILOTS, _PILOT_TOLERANCE = 3, 0.03
 _MIN_PILOT_SPINS = 20_000  # fewer would teach less than the probes did
+# The errors of one programming stay with all its reads. Training averages them over its steps, and
+# a lone call over jobs of this size, which add half to the cost of the reads.
+_READS_PER_JOB = 100
 _MAX_EMPTY_ROUNDS = 4
 _MIN_PROBLEMS_PER_STEP = 16
 
@@ -133,7 +136,8 @@ class DeviceContext(AnnealerContext):
     def _read(self, models: SpinModels, n_wanted: float) -> Reads:
         lattice = models.lattice
         n_reads = round(n_wanted / max(0.1, self.reader.usable_share(lattice)))
-        reads, calibration = self.reader.read(models, n_reads, self.calibrations[lattice])
+        per_job = _READS_PER_JOB if is_qpu(self.runner.annealer) and not self.training else None
+        reads, calibration = self.reader.read(models, n_reads, self.calibrations[lattice], per_job)
         self.calibrations[lattice] = calibration
         return reads
 

@@ -49,10 +49,13 @@ class Reader:
         return self._usable_shares.get(lattice, 1.0)
 
     def read(
-        self, models: SpinModels, n_reads: int, calibration: Calibration
+        self, models: SpinModels, n_reads: int, calibration: Calibration, per_job: int | None = None
     ) -> tuple[Reads, Calibration]:
-        """Ask for `n_reads` of every model, and update the calibration from what comes back."""
-        placements = self._plan(models, n_reads)
+        """Ask for `n_reads` of every model, and update the calibration from what comes back.
+
+        A model is programmed afresh at least every `per_job` reads.
+        """
+        placements = self._plan(models, n_reads, per_job or n_reads)
         shared = (self.ranges, calibration, self.rng)
         programs = [
             Program(models.take(at.models), self.wiring, at.layout, *shared) for at in placements
@@ -72,7 +75,7 @@ class Reader:
         self._usable_shares[models.lattice] = len(reads.model) / reads.n_read
         return reads, calibration.updated(np.concatenate(evidence))
 
-    def _plan(self, models: SpinModels, n_reads: int) -> list[Placement]:
+    def _plan(self, models: SpinModels, n_reads: int, per_job: int) -> list[Placement]:
         """Models with slice 0 wholly clamped fill spare slots first, then a denser layout."""
         lattice = models.lattice
         clamped = models.clamp[:, : lattice.n_qubits].all(axis=1)
@@ -81,16 +84,18 @@ class Reader:
         if n_open := int(np.count_nonzero(~clamped)):
             whole = self.wiring.layout(lattice, 0)
             n_placed = n_open + -n_open % len(whole.slots)
-            placements += self._fill(whole, order[:n_placed], n_reads)
+            placements += self._fill(whole, order[:n_placed], n_reads, per_job)
         if n_placed < len(order):
             inner = self.wiring.layout(lattice, lattice.n_qubits)
-            placements += self._fill(inner, order[n_placed:], n_reads)
+            placements += self._fill(inner, order[n_placed:], n_reads, per_job)
         return placements
 
-    def _fill(self, layout: Layout, models: np.ndarray, n_reads: int) -> list[Placement]:
+    def _fill(
+        self, layout: Layout, models: np.ndarray, n_reads: int, per_job: int
+    ) -> list[Placement]:
         """A model takes several slots when there are some to spare, or too many reads for one."""
         n_slots = len(layout.slots)
-        max_reads = self.runner.max_reads(sum(len(slot.qubits) for slot in layout.slots))
+        max_reads = min(per_job, self.runner.max_reads(sum(len(s.qubits) for s in layout.slots)))
         n_copies = max(min(n_slots // len(models), n_reads), -(-n_reads // max_reads))
         # Shuffled, so that the faults of a slot fall on clamped and free problems alike.
         copies = self.rng.permutation(np.repeat(models, n_copies))
