@@ -68,7 +68,7 @@ def test_each_class_of_terms_gets_its_own_temperature():
     np.testing.assert_array_less(np.abs(error[measured]), 5 * noise[measured])
 
 
-@pytest.mark.parametrize("chip", [name for name in CHIPS if name != "freezing"])
+@pytest.mark.parametrize("chip", ["control errors", "weak fields", "freezing, cold"])
 def test_moments_survive_each_fault(chip):
     ising = oracle.random_ising(8, 5, seed=0)
     sampler = AnnealerSampler(ImperfectChip(**CHIPS[chip]), 2000)
@@ -76,10 +76,7 @@ def test_moments_survive_each_fault(chip):
     _, zz, x = slopes(found, ExactSampler().moments(ising))
     assert abs(zz - 1) < 0.05 and abs(x - 1) < 0.1
     assert abs(figures["zz_error"]) < 0.08 and abs(figures["x_error"]) < 0.1
-    if chip == "ideal":
-        assert figures["chain_strength"] == 4
-    if "freezing" in chip:
-        assert figures["chain_strength"] < 4
+    assert figures["chain_strength"] < 4 or "freezing" not in chip
 
 
 def test_chains_that_break_are_strengthened():

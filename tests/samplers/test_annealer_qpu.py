@@ -57,6 +57,7 @@ def test_polished_reads_on_a_colder_zephyr_chip(start_api):
     found, figures = moments_and_diagnostics(AnnealerSampler("dwave", 4000), ising)
     assert_moments_within_noise(found, ising, None, 4000)
     assert figures["effective_beta"] == pytest.approx(8.7, rel=0.03)
+    assert figures["chain_strength"] == 4  # nothing calls for another
 
 
 def test_temperature_is_that_of_the_embedded_problem(start_api):

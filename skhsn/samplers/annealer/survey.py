@@ -75,6 +75,8 @@ class Survey:
             calibration, share = trials[-1].calibration, trials[-1].usable_share
             if len(trials) < _SETTLING_TRIALS:
                 calibration = calibration.loosened(1)
+            elif share < _LEAST_YIELD:
+                break
             trials.append(self._trial(graph, n_slices, calibration, 1 / max(share, _GOOD_YIELD)))
             findings = self._findings(trials[_SETTLING_TRIALS:] or trials[-1:])
         if self.settings.max_error is not None:
