@@ -204,7 +204,7 @@ def make_objective(model: Any, stack: Stack, train: WeightedRows, n_seen: float)
     if stack.classifier:
         labelled = max(train.weight @ (train.rows.labels[:, 0] >= 0) / n_rows, 1e-6)
         label_weight = model.label_weight * tuning.label_scale(stack.coding.n_features, labelled)
-    dropout = tuning.dropout(stack.coding.n_features, n_rows + n_seen, bool(label_weight))
+    dropout = tuning.dropout(stack.coding.n_features, n_rows + n_seen)
     return Objective(model.objective, count, by_score, label_weight, dropout)
 
 

@@ -19,7 +19,16 @@ def latent_qubits(n_rows: float, n_components: int) -> int:
 
 def bridge_size(n_rows: float, n_columns: int, n_components: int) -> int:
     """Of the Gaussian layer that carries the dependence between columns below a few qubits."""
-    return max(n_components, int(np.clip(round(2.3 * n_columns**0.5), 1, min(n_columns, 16))))
+    return max(
+        n_components,
+        int(
+            np.clip(
+                round(2.3 * n_columns**0.5),
+                1,
+                min(n_columns, 16 if n_components <= MAX_UNBRIDGED_COMPONENTS else 10),
+            )
+        ),
+    )
 
 
 def needs_bridge(n_rows: float, n_columns: int, n_components: int) -> bool:

@@ -14,7 +14,8 @@ N_EMBEDDING_POINTS = 8
 
 # Training.
 MIN_SAMPLER_DRAWS = 128  # fewer make the moments noisier
-N_TRAINING_ANCESTORS = 256  # fewer loosen the bound under a wide prior
+N_TRAINING_ANCESTORS = 64  # fewer loosen the bound under a wide prior
+ANCESTOR_EFFORT = 1 / 256  # they are weakly coupled, so a short anneal draws them well
 TABLE_LIFETIME = 4  # steps; longer saves tables, and lets the weights of states lag
 YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot undo the rest
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
@@ -54,6 +55,6 @@ def label_scale(n_features: int, labelled_share: float) -> float:
     return 2 * (n_features / labelled_share) ** 0.5
 
 
-def dropout(n_features: int, n_rows: float, has_labels: bool) -> float:
+def dropout(n_features: int, n_rows: float) -> float:
     """More stops encoders from memorising the rows of a wide table, and loosens the bound."""
-    return 0.0
+    return 0.4 * np.clip(np.log10(n_features / 40), 0, 1) / (1 + 0.08 * n_rows / n_features)

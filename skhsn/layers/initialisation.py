@@ -40,7 +40,8 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
             loadings = np.vstack([_shares(above, count) @ explained, effects])
             start = Start(mean, centred, loadings, explained[np.unique(above)])
         else:
-            loadings = tuning.LATENT_LOADING * _shares(above, count)[:, followed[k]]
+            strength = tuning.SOFT_LOADING if k == stack.n_ancestors else tuning.LATENT_LOADING
+            loadings = strength * _shares(above, count)[:, followed[k]]
             start = Start(mean, np.eye(layer.size) * layer.size**0.5, loadings, loadings)
         stack.decoders[k].initialise(*layer.initialise(start), rng)
     for k, proposal in stack.proposals.items():

@@ -80,6 +80,10 @@ class Stack(Trainable):
         outputs = [layer.outputs for layer in self.layers]
         if self.n_observed:
             outputs[0] = _relaxed(outputs[0], self.layers[0].size if latents else coding.n_features)
+        for k in range(n_ancestors + 1 if n_ancestors else 0):
+            outputs[k] = outputs[k]._replace(
+                rate=tuning.SOFT_RATE * outputs[k].rate * (k < n_ancestors)
+            )
         self.decoders = [network(*pair) for pair in zip(widths, outputs, strict=True)]
         for layer, decoder in zip(self.layers, self.decoders, strict=True):
             layer.typical_theta = decoder.typical_outputs
