@@ -99,7 +99,7 @@ class Bound:
             return {}
         seeds = self.rng.integers(2**64, size=tuning.N_TRAINING_ANCESTORS, dtype=np.uint64)
         draws = self.stack.ancestors(
-            self.stack.n_ancestors, seeds, Accuracy(tuning.ANCESTOR_EFFORT)
+            self.stack.n_ancestors, seeds, Accuracy(tuning.ANCESTOR_EFFORT, ranking=True)
         )
         return {k: Node.of_states(*draw) for k, draw in enumerate(draws)}
 

@@ -191,7 +191,7 @@ class TrainingLoop:
         """Score the averaged weights, and keep them if they are the best, or else the latest."""
         vector = self.stack.all_weights.vector
         current, vector[:] = vector.copy(), self.adam.average
-        posterior = Posterior(self.stack, 0, Accuracy(tuning.VALIDATION_EFFORT))
+        posterior = Posterior(self.stack, 0, Accuracy(tuning.VALIDATION_EFFORT, ranking=True))
         each = {name: self._score(posterior, rows) for name, (rows, _) in monitored.items()}
         vector[:] = current
 

@@ -43,8 +43,7 @@ def log_ball_ratio(
     graph, (means, pairs) = ising.graph, overlaps
     n_chains, n_qubits = clamp.shape
     b, flippable = to_lanes(ising.b, machine), to_lanes(clamp)
-    shared = ising.shares_couplings
-    couplings = to_lanes(ising.couplings, machine[:1] if shared else machine)
+    couplings = to_lanes(ising.couplings, None if ising.shares_couplings else machine)
     singles, doubles = empty_lanes(len(b), n_qubits), empty_lanes(len(b), 1)
     total, log_drawn = np.zeros(n_chains), np.zeros(n_chains)
     for n_flips in range(2, max(2, min(radius, n_qubits)) + 1):

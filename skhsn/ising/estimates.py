@@ -1,126 +1,171 @@
-"""Traces, probabilities and draws of machines too large to enumerate, for any sampler's model.
+"""Traces, probabilities, draws and means of machines too large to enumerate, by annealing.
 
-Every function runs one chain per entry of `machine`, from that entry's own seed.
+Every method runs one chain per entry of `machine`, from that entry's own seed, so that no result
+depends on what else is asked.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from skhsn._numerics import noise
+from skhsn._numerics.lanes import from_lanes
+from skhsn.ising import mean_field
 from skhsn.ising.ball import log_ball_ratio
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.chains import Chains, schedule
 from skhsn.ising.pieces import ChainFactory
 
-_SWEEPS_PER_MEAN = 8
-
-Work = Callable[[Chains, np.ndarray], np.ndarray]
+_SWEEPS_PER_MEAN = 4  # more average a chain's own noise, but not that of its machine
 
 
-def log_trace(
-    ising: IsingBatch,
-    machine: np.ndarray,
-    clamp: np.ndarray,
-    seeds: np.ndarray,
-    n_steps: int,
-    rough: bool = False,
-) -> np.ndarray:
-    """The log of an unbiased estimate of each clamped trace; or, if `rough`, a mean-field
-    value wherever the clamp is complete."""
+class Steps(NamedTuple):
+    """The length of an anneal with every qubit free, and with every qubit clamped."""
 
-    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
-        steps = _forward_steps(ising, clamp[rows[0]], n_steps)
-        if steps == 0 or (rough and clamp[rows[0]].all()):
-            return chains.log_base_trace()
-        return chains.log_trace(steps)
+    free: int
+    clamped: int
 
-    return _in_pieces(ising, machine, clamp, seeds, work)
+    def under(self, clamp: np.ndarray) -> np.ndarray:
+        """The steps for each clamp. They follow the number of free pairs, in a few grades."""
+        free_share = 1 - np.count_nonzero(clamp, axis=1) / clamp.shape[1]
+        grade = 2 ** np.ceil(np.log2(np.maximum(free_share**2, 1 / 256)))
+        graded = np.maximum(np.ceil(self.free * grade).astype(np.int64), max(2, self.clamped))
+        return np.where(free_share > 0, graded, self.clamped)
 
 
-def log_prob(
-    ising: IsingBatch,
-    machine: np.ndarray,
-    clamp: np.ndarray,
-    seeds: np.ndarray,
-    n_steps: int,
-    radius: int = 0,
-) -> np.ndarray:
-    """The log of an unbiased estimate of the chance that `draw` agrees with each clamp.
+class Runs(NamedTuple):
+    """The machine, clamp and seed of each of some chains."""
 
-    The couplings are annealed forward under the clamp, then in reverse without it (Burda, Grosse
-    and Salakhutdinov, 2015). Dividing by a forward estimate of Z instead would flatter the model.
-    With a `radius`, that many of the clamped qubits may disagree.
-    """
+    machine: np.ndarray
+    clamp: np.ndarray
+    seeds: np.ndarray
 
-    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
-        total = chains.log_trace(_forward_steps(ising, clamp[rows[0]], n_steps))
-        if radius:
-            total += log_ball_ratio(
-                chains.ising, chains.machine, clamp[rows], chains.overlaps(), seeds[rows], radius
-            )
-        chains.set_clamp(None)
-        return total + chains.anneal(schedule(n_steps), reverse=True) - chains.log_base_trace()
+    @classmethod
+    def free(cls, ising: IsingBatch, machine: np.ndarray, seeds: np.ndarray) -> "Runs":
+        return cls(machine, np.zeros((len(machine), ising.n_qubits), np.int8), seeds)
 
-    return _in_pieces(ising, machine, clamp, seeds, work, 4 * ising.graph.n_edges * (radius > 0))
+    @classmethod
+    def of_pairs(cls, values: np.ndarray, seeds: np.ndarray, count: int) -> "Runs":
+        """`count` adjacent chains for each of the (M, V) seeds. `values` is (M or 1, V, n)."""
+        machine, value = np.divmod(np.arange(seeds.size).repeat(count), seeds.shape[1])
+        clamp = values[machine if len(values) > 1 else 0, value]
+        return cls(machine, clamp, noise.spawn(seeds, count).ravel())
+
+    def take(self, index: np.ndarray) -> "Runs":
+        return Runs(self.machine[index], self.clamp[index], self.seeds[index])
 
 
-def draw(
-    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
-) -> np.ndarray:
-    """Slice 0 at the end of a forward anneal: int8 spins."""
+class Annealer:
+    """Anneals the machines of a batch, each from its mean field under the chain's clamp."""
 
-    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
-        chains.restart()
+    def __init__(self, factory: ChainFactory, steps: Steps) -> None:
+        self.factory, self.steps = factory, steps
+
+    def centres(self, runs: Runs) -> np.ndarray:
+        """The mean-field spins."""
+        return self._each(
+            runs, lambda chains, part, _: from_lanes(chains.means[0], len(part.seeds))
+        )
+
+    def log_mean_field_trace(self, runs: Runs) -> np.ndarray:
+        return self._each(runs, lambda chains, *_: chains.log_base_trace())
+
+    def log_trace(self, runs: Runs, radius: int = 0) -> np.ndarray:
+        """The log of an unbiased estimate of each clamped trace.
+
+        With a `radius`, that many of the clamped qubits may disagree.
+        """
+        return self._each(runs, partial(_log_trace, radius=radius), radius)
+
+    def log_prob(self, runs: Runs, radius: int = 0) -> np.ndarray:
+        """The log of an unbiased estimate of the chance that `draw` agrees with each clamp.
+
+        The couplings are annealed forward under the clamp, then in reverse without it (Burda,
+        Grosse and Salakhutdinov, 2015). Dividing by a forward estimate of Z would flatter.
+        """
+
+        def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
+            total = _log_trace(chains, part, n_steps, radius)
+            chains.set_clamp(None)
+            mean_field.relax(chains)
+            return total - _log_reverse_trace(chains, self.steps.free)
+
+        return self._each(runs, work, radius)
+
+    def round_trips(self, runs: Runs) -> np.ndarray:
+        """Two estimates of each log-trace, (n_chains, 2): forward, and back from where that ends.
+
+        The first is unbiased for the trace, so its log errs low. The second, from equilibrium, is
+        unbiased for 1 over the trace, so its log errs high (Grosse, Ghahramani and Adams, 2015).
+        """
+
+        def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
+            return np.column_stack([chains.log_trace(n_steps), _log_reverse_trace(chains, n_steps)])
+
+        return self._each(runs, work)
+
+    def draw(self, runs: Runs) -> np.ndarray:
+        """Slice 0 at the end of a forward anneal: int8 spins."""
+        return self._each(runs, lambda chains, _, n_steps: _annealed(chains, n_steps).spins())
+
+    def expectation(
+        self, runs: Runs, count: int, statistic: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The mean of a statistic of slice 0 over every `count` adjacent chains.
+
+        The statistic must be linear in each spin, and take the means of independent ones.
+        """
+
+        def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
+            _annealed(chains, n_steps)
+            states = np.empty((len(part.seeds), 2, _SWEEPS_PER_MEAN, part.clamp.shape[1]), "f")
+            for sweep in range(_SWEEPS_PER_MEAN):
+                chains.settle(1)
+                states[:, 0, sweep] = chains.spins()
+                states[:, 1, sweep] = mean_field.expected_spins(chains)
+            return states
+
+        states = self._each(runs, work)
+        states = states.reshape(-1, count, *states.shape[1:])
+        plain, smooth = statistic(states.mean(axis=(1, 3), dtype=np.float64)).swapaxes(0, 1)
+        # Only the dependence between spins comes from the draws, and their means from the fields.
+        each = statistic(states[:, :, 0].reshape(len(states), -1, states.shape[-1]))
+        low, high = np.minimum(each.min(axis=1), smooth), np.maximum(each.max(axis=1), smooth)
+        return np.clip(smooth + each.mean(axis=1, dtype=np.float64) - plain, low, high)
+
+    def _each(
+        self, runs: Runs, work: Callable[[Chains, Runs, int], np.ndarray], radius: int = 0
+    ) -> np.ndarray:
+        """Run `work` on pieces of relaxed chains that take the same number of steps."""
+        factory, steps = self.factory, self.steps.under(runs.clamp)
+        size = factory.piece_size(4 * factory.ising.graph.n_edges * (radius > 0))
+        order, results = np.argsort(steps, kind="stable"), []
+        for group in np.split(order, np.flatnonzero(np.diff(steps[order])) + 1):
+            for start in range(0, len(group), size):
+                part = runs.take(group[start : start + size])
+                chains = factory.chains(*part)[0]
+                mean_field.relax(chains)
+                results.append(work(chains, part, int(steps[group[0]])))
+        return np.concatenate(results)[order.argsort(kind="stable")]
+
+
+def _annealed(chains: Chains, n_steps: int) -> Chains:
+    chains.restart()
+    if n_steps:
         chains.anneal(schedule(n_steps))
-        return chains.spins()
-
-    return _in_pieces(ising, machine, clamp, seeds, work)
+    return chains
 
 
-def mean_spins(
-    ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray, seeds: np.ndarray, n_steps: int
-) -> np.ndarray:
-    """Slice 0 averaged over a few sweeps after a forward anneal."""
-
-    def work(chains: Chains, rows: np.ndarray) -> np.ndarray:
-        chains.restart()
-        chains.anneal(schedule(n_steps))
-        total = np.zeros((len(rows), ising.n_qubits), np.int8)
-        for _sweep in range(_SWEEPS_PER_MEAN):
-            chains.settle(1)
-            total += chains.spins()
-        return total / _SWEEPS_PER_MEAN
-
-    return _in_pieces(ising, machine, clamp, seeds, work)
+def _log_trace(chains: Chains, runs: Runs, n_steps: int, radius: int) -> np.ndarray:
+    total = chains.log_trace(n_steps)
+    if radius:
+        total += log_ball_ratio(
+            chains.ising, chains.machine, runs.clamp, chains.overlaps(), runs.seeds, radius
+        )
+    return total
 
 
-def _forward_steps(ising: IsingBatch, clamp: np.ndarray, n_steps: int) -> int:
-    """A complete clamp leaves little to anneal, and in a classical machine nothing."""
-    if not clamp.all():
-        return n_steps
-    return 0 if ising.n_slices == 1 else max(2, n_steps // 8)
-
-
-def _in_pieces(
-    ising: IsingBatch,
-    machine: np.ndarray,
-    clamp: np.ndarray,
-    seeds: np.ndarray,
-    work: Work,
-    extra_bytes: int = 0,
-) -> np.ndarray:
-    """Run `work` on pieces whose clamps are all complete or all partial."""
-    factory = ChainFactory(ising)
-    size, complete = factory.piece_size(extra_bytes), clamp.all(axis=1)
-    groups = np.flatnonzero(complete), np.flatnonzero(~complete)
-    pieces = [rows for group in groups for rows in np.split(group, range(size, len(group), size))]
-    grouped = np.concatenate(
-        [
-            work(factory.chains(machine[rows], clamp[rows], seeds[rows])[0], rows)
-            for rows in pieces
-            if len(rows)
-        ]
-    )
-    ordered = np.empty_like(grouped)
-    ordered[np.concatenate(groups)] = grouped
-    return ordered
+def _log_reverse_trace(chains: Chains, n_steps: int) -> np.ndarray:
+    return chains.log_base_trace() - chains.anneal(schedule(n_steps), reverse=True)

@@ -60,6 +60,8 @@ class Accuracy(NamedTuple):
     optimistic: bool = False
     #: The ABC tolerance.
     blur: float = 0
+    #: Whether values only rank successive weights, so that steadiness counts for more than bias.
+    ranking: bool = False
 
 
 class Training(NamedTuple):

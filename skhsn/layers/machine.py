@@ -16,9 +16,8 @@ from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.ising.batch import Family
 from skhsn.layers import measurement
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
-from skhsn.layers.measurement import Measurement, SharedMeasurement
+from skhsn.layers.measurement import OwnMachines, TrainingMachines
 from skhsn.layers.network import Outputs
-from skhsn.layers.state_table import SharedTable
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
@@ -68,7 +67,7 @@ class BoltzmannMachine(Distribution):
         if not is_output:
             outputs = outputs._replace(rate=outputs.rate * _LATENT_RATE)
         super().__init__(n, outputs)
-        self._recent: Measurement | None = None
+        self._recent: TrainingMachines | None = None
         self._age = 0
         self._centring: tuple[np.ndarray, Any] | None = None
         self.declared = {"centre": Weight((n,), rate=0)}
@@ -149,10 +148,7 @@ class BoltzmannMachine(Distribution):
         return self._measure(theta, accuracy).expectation(values, seeds, statistic)
 
     def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMachines:
-        measured = self._measure(theta, accuracy, shared=True)
-        if measured.is_tabulated:
-            return SharedTable(self, theta, accuracy, measured.table)
-        return SharedMeasurement(self, theta, measured)
+        return measurement.share(self, theta, accuracy, self.ising(theta))
 
     def weigh(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training
@@ -161,7 +157,7 @@ class BoltzmannMachine(Distribution):
         if self._recent is None or is_exact or self._age % training.lifetime == 0:
             ising = self.ising(theta)
             ising = replace(ising, couplings=ising.couplings.copy())  # the weights will move on
-            self._recent = measurement.for_training(ising, is_exact)
+            self._recent = TrainingMachines(ising, is_exact)
         self._age += 1
         return self._recent.weigh(values, seeds, training.bound)
 
@@ -179,13 +175,8 @@ class BoltzmannMachine(Distribution):
     def floats_per_machine(self) -> int:
         return measurement.floats_per_machine(self.size, self.n_slices)
 
-    def _measure(self, theta: np.ndarray, accuracy: Accuracy, shared: bool = False) -> Measurement:
-        # Machines under unit inputs stand for all, so that a row's steps do not depend on its
-        # batch.
-        typical = self.ising(theta if shared else self.typical_theta())
-        return Measurement(
-            self.ising(theta), accuracy, measurement.annealing_steps(typical), shared
-        )
+    def _measure(self, theta: np.ndarray, accuracy: Accuracy) -> OwnMachines:
+        return OwnMachines(self.ising(theta), accuracy, self.ising(self.typical_theta()))
 
     def gradient(
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training

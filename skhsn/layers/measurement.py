@@ -9,148 +9,216 @@ from functools import cached_property
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn._numerics.logs import log_sum_exp, normalise
+from skhsn._numerics.logs import log_sum_exp
 from skhsn._numerics.resampling import systematic
-from skhsn.ising import IsingBatch, estimates, tables
+from skhsn.ising import IsingBatch, mean_field, partition, tables
+from skhsn.ising.estimates import Annealer, Runs, Steps
+from skhsn.ising.mixture import Mixture
+from skhsn.ising.pieces import ChainFactory
 from skhsn.layers import state_table
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
 
 TABLE_BUDGET = 2.0**26  # work allowed for exact tables: machines * states^2
-_TRAINING_EFFORT = 1 / 16
 _MACHINES_IF_NOT_SHARED = 2**14
 _ALWAYS_TABULATED_QUBITS = 6
-_MEAN_FIELD_STEPS = 4
-_PARTITION_CHAINS = 256
-_PILOT_TRUST = 0.5  # tempers a mean-field estimate
-_TRAINING_SLICES = 8  # stand in for continuous time where values only weigh latent states
+
+# Shared machines, at an effort of 1. More of each is less noise, for more time.
+_PARTITION_SWEEPS = 2**17  # once, over all machines
+_CHAINS = 32  # for each row that has free qubits
+_COMPLETE_CHAINS = (4, 64)  # the range for others, to meet:
+_COMPLETE_ERROR = 0.04  # nats
+_BALL_CHAINS = 64
+_NARROW_QUBITS = 16  # narrower machines get more of all three, as rows repeat and share their noise
+_MIN_DRAWING_STEPS = 16
+
+# Training and validation, where values only weigh latent states or rank weights.
+_TRAINING_EFFORT = 1 / 16
+_TRAINING_CHAINS = 128  # for log Z, over all machines
+_TRAINING_SLICES = 8  # stand in for continuous time
 
 
-class Measurement:
-    """Measures a batch of machines. `shared` says that they are the same for every row."""
+class OwnMachines:
+    """Machines that each serve one row, and so anneal their normalisers along with it."""
 
-    def __init__(self, ising: IsingBatch, accuracy: Accuracy, n_steps: int, shared: bool) -> None:
-        self.ising, self.accuracy, self.shared = ising, accuracy, shared
-        self.n_steps = max(2, round(n_steps * min(accuracy.effort, 1024) ** 0.5))
-        count = ising.n_machines if shared else _MACHINES_IF_NOT_SHARED
-        self.is_tabulated = is_tabulated(ising.n_qubits, ising.n_slices, count, accuracy.effort)
+    def __init__(self, ising: IsingBatch, accuracy: Accuracy, typical: IsingBatch) -> None:
+        self.ising, self.accuracy, self.typical = ising, accuracy, typical
+        self.is_tabulated = is_tabulated(
+            ising.n_qubits, ising.n_slices, _MACHINES_IF_NOT_SHARED, accuracy.effort
+        )
 
     @cached_property
-    def table(self) -> np.ndarray:
-        return tables.log_tables(self.ising)
+    def annealer(self) -> Annealer:
+        # Typical machines stand for all, so that a row's steps do not depend on its batch.
+        n_steps = partition.guess_steps(self.typical) * min(self.accuracy.effort, 1024) ** 0.5
+        return Annealer(ChainFactory(self.ising), _steps(self.ising, n_steps))
 
-    def log_prob(
-        self, values: np.ndarray, seeds: np.ndarray, counts: np.ndarray | None = None
-    ) -> np.ndarray:
-        radius = int(self.accuracy.blur)
+    def log_prob(self, values: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        radius, count = int(self.accuracy.blur), self.accuracy.n_draws
         if self.is_tabulated:
-            return state_table.log_prob(self.table, values, radius)
-        counts = np.full(seeds.shape, self.accuracy.n_draws) if counts is None else counts
-        chains = _spread(values, seeds, counts)
-        if self.accuracy.optimistic:
-            traces = estimates.log_trace(self.ising, *chains, self.n_steps)
-            return _log_means(traces, counts) - self._log_partition(seeds)
-        return _log_means(estimates.log_prob(self.ising, *chains, self.n_steps, radius), counts)
-
-    def weigh(self, values: np.ndarray, seeds: np.ndarray, bound: bool = False) -> np.ndarray:
-        """A cheap estimate, or with `bound` the Golden-Thompson bound of the Q-ELBO."""
-        if self.is_tabulated and not bound:
-            return state_table.log_prob(self.table, values)
-        machine, clamp, chain_seeds = _spread(values, seeds, np.ones(seeds.shape, np.int64))
-        clamped = self.ising
-        if bound:
-            clamped, machine = pin_clamped(clamped, machine, clamp), np.arange(len(machine))
-        traces = estimates.log_trace(clamped, machine, clamp, chain_seeds, _MEAN_FIELD_STEPS, True)
-        return traces.reshape(seeds.shape) - self._log_partition(seeds)
+            return state_table.log_prob(tables.log_tables(self.ising), values, radius)
+        runs = Runs.of_pairs(values, seeds, count)
+        if not self.accuracy.optimistic:
+            return _log_means(self.annealer.log_prob(runs, radius), seeds.shape)
+        free = Runs.of_pairs(0 * values[:1, :1], noise.salted(seeds[:, :1], 0), count)
+        log_partition = _log_means(self.annealer.log_trace(free), (len(seeds), 1))
+        return _log_means(self.annealer.log_trace(runs, radius), seeds.shape) - log_partition
 
     def sample(
         self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
     ) -> np.ndarray:
         if self.is_tabulated:
-            return state_table.sample(self.table[machine], given, seeds)
-        clamp = np.zeros((len(seeds), self.ising.n_qubits), np.int8) if given is None else given
-        return estimates.draw(self.ising, machine, clamp, seeds, self.n_steps)
+            return state_table.sample(tables.log_tables(self.ising)[machine], given, seeds)
+        return self.annealer.draw(_runs(self.ising, machine, given, seeds))
 
     def expectation(
         self, values: np.ndarray, seeds: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
         if self.is_tabulated:
-            return state_table.expectation(self.table, values, statistic)
-        counts = np.full(seeds.shape, self.accuracy.n_draws)
-        machine, clamp, chain_seeds = _spread(values, seeds, counts)
-        each = statistic(self.sample(machine, clamp, chain_seeds))
-        return each.reshape(*seeds.shape, self.accuracy.n_draws, -1).mean(axis=2)
+            return state_table.expectation(tables.log_tables(self.ising), values, statistic)
+        count = self.accuracy.n_draws
+        means = self.annealer.expectation(Runs.of_pairs(values, seeds, count), count, statistic)
+        return means.reshape(*seeds.shape, -1)
 
-    def _log_partition(self, seeds: np.ndarray) -> np.ndarray:
-        """log Z of shape (M, 1); when annealed, its exponential is unbiased."""
-        if self.shared:
-            return self._shared_log_partition
-        return self._anneal_partition(noise.salted(seeds[:, :1], 0), self.accuracy.n_draws)
+
+class SharedAnnealed(SharedMachines):
+    """Shared machines that are too large for tables. Their log Z is annealed once, for all rows."""
+
+    def __init__(
+        self, layer: Distribution, theta: np.ndarray, accuracy: Accuracy, ising: IsingBatch
+    ) -> None:
+        super().__init__(layer, theta, accuracy)
+        self.ising, self.factory = ising, ChainFactory(ising)
+        self.effort = min(accuracy.effort, 1024)
+        self.scale = self.effort * max(1, _NARROW_QUBITS / ising.n_qubits) ** 2
+        self.n_partial = max(4, round(self.scale * (_BALL_CHAINS if accuracy.blur else _CHAINS)))
 
     @cached_property
-    def _shared_log_partition(self) -> np.ndarray:
-        if self.is_tabulated:
-            return log_sum_exp(tables.log_traces(self.ising), 1, keepdims=True)
-        seeds = noise.content_seeds(self.ising.b, 0)[:, None]
-        least = max(1, self.accuracy.n_draws // 16)
-        return self._anneal_partition(seeds, max(least, _PARTITION_CHAINS // len(seeds)))
+    def annealer(self) -> Annealer:
+        if self.accuracy.ranking:
+            return _hasty_annealer(self.factory)
+        return Annealer(self.factory, partition.measure_steps(self.factory, self.effort))
 
-    def _anneal_partition(self, seeds: np.ndarray, n_chains: int) -> np.ndarray:
-        counts = np.full(seeds.shape, n_chains)
-        chains = _spread(np.zeros((1, 1, self.ising.n_qubits), np.int8), seeds, counts)
-        return _log_means(estimates.log_trace(self.ising, *chains, self.n_steps), counts)
+    @cached_property
+    def mixture(self) -> Mixture:
+        annealer = self.annealer
+        if self.accuracy.ranking:
+            count = max(1, 2 * _TRAINING_CHAINS // len(self.theta))
+            log_partition = partition.log_partition_midpoint(annealer, count)
+        else:
+            low, high = partition.log_partition_bounds(annealer, _PARTITION_SWEEPS * self.scale)
+            log_partition = low if self.accuracy.optimistic else high
+        # A row's many chains average their noise, so each can be shorter.
+        steps = annealer.steps._replace(free=-(-annealer.steps.free // 2))
+        return Mixture(Annealer(self.factory, steps), log_partition)
 
+    @cached_property
+    def n_complete(self) -> int:
+        """Few chains are enough where the transverse field is weak."""
+        least, most = _COMPLETE_CHAINS
+        if self.accuracy.blur:
+            return self.n_partial
+        if self.accuracy.ranking:
+            return 1
+        enough = 2 * least * np.nan_to_num(self.mixture.variance(2 * least)) / _COMPLETE_ERROR**2
+        return max(1, round(np.clip(enough, least, most) * self.scale))
 
-class SharedMeasurement(SharedMachines):
-    """Shared machines that are too large for tables."""
-
-    def __init__(self, layer: Distribution, theta: np.ndarray, measurement: Measurement) -> None:
-        super().__init__(layer, theta, measurement.accuracy)
-        self.measurement = measurement
+    @cached_property
+    def drawer(self) -> Annealer:
+        """A draw has no weight to correct it, so less effort never shortens its anneal."""
+        steps = self.annealer.steps
+        if self.effort < 1 and not self.accuracy.ranking:
+            steps = partition.measure_steps(self.factory, 1)
+        n_steps = max(_MIN_DRAWING_STEPS, steps.free // 2)
+        return Annealer(self.factory, Steps(n_steps, max(n_steps // 8, steps.clamped)))
 
     def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-        own, n_draws = self.measurement, self.accuracy.n_draws
-        each = noise.spawn(seeds, len(self.theta)).T
-        if len(self.theta) == 1:
-            return own.log_prob(values[None], each)
-        # Chains go to the machines that suit the value, and the others count as zero.
-        pilot = _PILOT_TRUST * own.weigh(values[None], noise.salted(each, 1)) + log_prior
-        expected = n_draws * (0.9 * normalise(pilot, 0)[1] + 0.1 / len(pilot))
-        marks = (expected.cumsum(axis=0) + noise.uniforms(seeds, 1).T).astype(np.int64)
-        counts = np.diff(marks, axis=0, prepend=0)
-        machine, value = np.nonzero(counts)
-        pair = np.arange(len(machine)).repeat(counts[machine, value])
-        chains = _spread(values[None], each, counts)
-        if self.accuracy.optimistic:
-            logs = estimates.log_trace(own.ising, *chains, own.n_steps)
-            logs -= own._shared_log_partition[chains[0], 0]
-        else:
-            logs = estimates.log_prob(own.ising, *chains, own.n_steps, int(self.accuracy.blur))
-        total = np.full(counts.shape, -1e30)
-        np.logaddexp.at(total, (machine[pair], value[pair]), logs)
-        return total - np.log(expected)
+        mixture, radius, is_complete = self.mixture, int(self.accuracy.blur), values.all(axis=1)
+        log_prior = np.broadcast_to(log_prior.T, (len(values), len(self.theta)))
+        if is_complete.all():
+            return mixture.log_prob(values, seeds, log_prior, self.n_complete, radius).T
+        logs = np.empty(log_prior.shape)
+        for method, rows, count in (
+            (mixture.log_prob, is_complete, self.n_complete),
+            (mixture.log_marginal, ~is_complete, self.n_partial),
+        ):
+            if rows.any():
+                logs[rows] = method(values[rows], seeds[rows], log_prior[rows], count, radius)
+        return logs.T
 
     def expectation(
         self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
-        own, count = self.measurement, self.accuracy.n_draws
+        count, seeds = self.n_partial, noise.salted(seeds, 2)
         machine = systematic(weight.T, count, noise.uniforms(seeds, 1)[:, 0]).ravel()
-        draws = own.sample(machine, values.repeat(count, axis=0), noise.spawn(seeds, count).ravel())
-        return statistic(draws).reshape(len(values), count, -1).mean(axis=1)
+        own = noise.spawn(noise.salted(seeds, 0), count).ravel()
+        runs = Runs(machine, values.repeat(count, axis=0), own)
+        return self.mixture.annealer.expectation(runs, count, statistic)
 
     def sample(
         self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
     ) -> np.ndarray:
-        return self.measurement.sample(machine, given, seeds)
+        return self.drawer.draw(_runs(self.ising, machine, given, seeds))
 
     def floats_per_value(self) -> int:
-        return len(self.theta) * self.layer.size // 4
+        return len(self.theta) + self.n_partial * self.layer.size // 4
 
 
-def for_training(ising: IsingBatch, is_exact: bool) -> Measurement:
-    if not is_exact and ising.n_slices is None:
-        ising = replace(ising, n_slices=_TRAINING_SLICES)
-    accuracy = Accuracy(np.inf if is_exact else _TRAINING_EFFORT)
-    return Measurement(ising, accuracy, 2 * annealing_steps(ising), shared=True)
+class TrainingMachines:
+    """Cheap values that weigh latent states: mean-field traces over a hasty log Z."""
+
+    def __init__(self, ising: IsingBatch, is_exact: bool) -> None:
+        if not is_exact and ising.n_slices is None:
+            ising = replace(ising, n_slices=_TRAINING_SLICES)
+        self.ising, self.table = ising, None
+        effort = np.inf if is_exact else _TRAINING_EFFORT
+        if is_tabulated(ising.n_qubits, ising.n_slices, ising.n_machines, effort):
+            traces = tables.log_traces(ising)
+            self.log_partition = log_sum_exp(traces, 1, keepdims=True)
+            self.table = traces - self.log_partition
+        else:
+            count = max(1, _TRAINING_CHAINS // ising.n_machines)
+            seed = int(noise.content_seeds(ising.b[:1], 0)[0])  # fresh, so that errors average out
+            midpoint = partition.log_partition_midpoint(self.annealer, count, seed)
+            self.log_partition = midpoint[:, None]
+
+    @cached_property
+    def annealer(self) -> Annealer:
+        return _hasty_annealer(ChainFactory(self.ising))
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.annealer, self.log_partition[:, 0])
+
+    def weigh(self, values: np.ndarray, seeds: np.ndarray, bound: bool) -> np.ndarray:
+        """With `bound`, the Golden-Thompson bound of the Q-ELBO."""
+        if bound:
+            return self._pinned_traces(values, seeds) - self.log_partition
+        if self.table is not None:
+            return state_table.log_prob(self.table, values)
+        free_share = 1 - np.count_nonzero(values, axis=2) / values.shape[2]
+        if len(values) == 1:
+            centres = self.mixture.centres if free_share.any() else self.ising.b
+            traces = mean_field.log_traces(self.ising, centres, values[0])
+        else:
+            runs = Runs.of_pairs(values, seeds, 1)
+            traces = self.annealer.log_mean_field_trace(runs).reshape(seeds.shape)
+        if free_share.any():
+            traces += free_share**2 * self.mixture.correlation[:, None]
+        return traces - self.log_partition
+
+    def _pinned_traces(self, values: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        runs = Runs.of_pairs(values, seeds, 1)
+        pinned = pin_clamped(self.ising, runs.machine, runs.clamp)
+        annealer = Annealer(ChainFactory(pinned), Steps(self.annealer.steps.free, 0))
+        return annealer.log_trace(runs._replace(machine=np.arange(seeds.size))).reshape(seeds.shape)
+
+
+def share(
+    layer: Distribution, theta: np.ndarray, accuracy: Accuracy, ising: IsingBatch
+) -> SharedMachines:
+    if is_tabulated(ising.n_qubits, ising.n_slices, ising.n_machines, accuracy.effort):
+        return state_table.SharedTable(layer, theta, accuracy, tables.log_tables(ising))
+    return SharedAnnealed(layer, theta, accuracy, ising)
 
 
 def is_tabulated(n_qubits: int, n_slices: int | None, n_machines: int, effort: float) -> bool:
@@ -163,15 +231,8 @@ def is_tabulated(n_qubits: int, n_slices: int | None, n_machines: int, effort: f
 
 
 def floats_per_machine(n_qubits: int, n_slices: int | None) -> int:
-    return n_qubits * (2**n_qubits if is_tabulated(n_qubits, n_slices, 2**14, 1) else 1)
-
-
-def annealing_steps(ising: IsingBatch) -> int:
-    """More where the couplings' energy varies more."""
-    graph, variance = ising.graph, 1 - ising.centre**2
-    squares = (ising.couplings**2).mean(axis=0)
-    spread = np.sqrt(squares @ (variance[graph.first] * variance[graph.second]))
-    return int(min(12 + 8 * np.nan_to_num(spread), 256))
+    is_small = is_tabulated(n_qubits, n_slices, _MACHINES_IF_NOT_SHARED, 1)
+    return n_qubits * (2**n_qubits if is_small else 1)
 
 
 def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> IsingBatch:
@@ -181,22 +242,23 @@ def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> Is
     return replace(pinned, gamma=pinned.gamma * (clamp == 0), n_slices=n_slices)
 
 
-def _spread(
-    values: np.ndarray, seeds: np.ndarray, counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The machine, clamp and seed of every chain."""
-    pair = np.arange(counts.size).repeat(counts.ravel())
-    rank = np.arange(len(pair)) - (counts.cumsum() - counts.ravel())[pair]
-    machine, value = np.divmod(pair, counts.shape[1])
-    clamp = values[machine if len(values) > 1 else 0, value]
-    return machine, clamp, noise.nth(seeds.ravel()[pair], rank)
+def _steps(ising: IsingBatch, n_steps: float) -> Steps:
+    """A complete clamp leaves little to anneal, and in a classical machine nothing."""
+    return Steps(max(2, round(n_steps)), 0 if ising.n_slices == 1 else max(2, round(n_steps / 8)))
 
 
-def _log_means(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The log of the mean of exp(logs) over consecutive runs of `counts` entries."""
-    if len(logs) > counts.size:
-        starts = counts.cumsum() - counts.ravel()
-        peak = np.maximum.reduceat(logs, starts)
-        total = np.add.reduceat(np.exp(logs - peak.repeat(counts.ravel())), starts)
-        logs = peak + np.log(total / counts.ravel())
-    return logs.reshape(counts.shape)
+def _hasty_annealer(factory: ChainFactory) -> Annealer:
+    n_steps = partition.guess_steps(factory.ising) // 2
+    return Annealer(factory, Steps(max(2, n_steps), int(factory.ising.n_slices != 1)))
+
+
+def _runs(
+    ising: IsingBatch, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
+) -> Runs:
+    return Runs.free(ising, machine, seeds) if given is None else Runs(machine, given, seeds)
+
+
+def _log_means(logs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Of exp(logs), over the adjacent entries that make up each cell of `shape`."""
+    logs = logs.reshape(*shape, -1)
+    return log_sum_exp(logs, -1) - np.log(logs.shape[-1])

@@ -61,21 +61,6 @@ def test_likelihood_samples_and_abc_describe_one_model(name, effort, anneal):
         assert (error / spread).std() < 1.5
 
 
-@pytest.mark.parametrize("n_slices", [1, 4, None])
-def test_reverse_annealing_is_unbiased_for_a_poor_sampler(n_slices, anneal, monkeypatch):
-    """Two steps leave the sampler far from the machine; the estimate must follow the sampler."""
-    stack = random_stack([Q(4)], n_slices, spread=0.7)
-    stack.output.family = None  # no flips of several lines, which would mix even in two steps
-    rows = Rows.of(oracle.states(4))
-    exact = np.exp(Posterior(stack, 0, TABLES).log_likelihood(rows))
-    anneal()
-    monkeypatch.setattr(measurement, "annealing_steps", lambda _: 0)
-    posterior = Posterior(stack, 0, Accuracy(1024))
-    frequencies = oracle.frequencies(draws(posterior, 400_000))
-    assert np.abs(frequencies - exact).max() > 0.01
-    np.testing.assert_allclose(np.exp(posterior.log_likelihood(rows)), frequencies, atol=0.005)
-
-
 LATENTS = st.builds(
     lambda kind, size: kind(size), st.sampled_from([G, B, Q]), st.sampled_from([1, 2, 7])
 )
