@@ -79,6 +79,30 @@ def test_no_module_imports_a_private_name():
     assert private <= {("skhsn", "_blank")}  # stored models name it there
 
 
+def test_no_module_reaches_for_anothers_private_attribute():
+    """Through `self`, `cls` or `super()` a class may use what it inherits."""
+
+    def defined(tree):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                yield node.name
+            elif isinstance(getattr(node, "ctx", None), ast.Store):
+                yield getattr(node, "attr", getattr(node, "id", ""))
+
+    names = {module: set(filter(is_private, defined(tree))) for module, tree in TREES.items()}
+    ours = set().union(*names.values())
+    reached = [
+        f"{module}: {ast.unparse(node)}"
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and node.attr in ours
+        and node.attr not in names[module]
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert reached == []
+
+
 def test_the_kernel_cache_sees_every_import():
     for module, origins in GRAPH.items():
         assert origins <= imported_modules(module)

@@ -7,8 +7,8 @@ for missing, and the *values* of the layer's units. A label's number is the inde
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class Coding:
 
     #: Number of units.
     size: int
+    #: A finer coding of the same numbers, of which a second distribution models the rest.
+    details: Any = field(default=None, kw_only=True)
 
     @classmethod
     def learn(cls, columns: Summary) -> Self:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 from scipy.stats import norm
 
@@ -65,13 +66,15 @@ class Grades(BinnedCoding):
         return values >= 0
 
     def statistic(self, values: np.ndarray) -> np.ndarray:
-        return np.array(
-            [self.bins.statistics[row + self.bins.starts[:-1]].sum(0) for row in values]
-        )
+        chosen = (values + self.bins.starts[:-1]).ravel()
+        parts = (np.ones(len(chosen)), chosen, np.arange(len(values) + 1) * self.size)
+        return (
+            sparse.csr_array(parts, (len(values), self.bins.starts[-1])) @ self.bins.statistics
+        ).toarray()
 
     def features(self, values: np.ndarray) -> np.ndarray:
-        ordered = values[:, self.ordered] if len(self.unordered) else values
-        scores = self._scores.take(ordered + self.bins.starts[self.ordered])
+        ordered = values[:, self.ordered] if len(self.ordered) < self.size else values
+        scores = self.scores.take(ordered + self.bins.starts[self.ordered])
         scores[ordered < 0] = np.nan
         if not len(self.unordered):
             return scores
@@ -102,7 +105,7 @@ class Grades(BinnedCoding):
 
     def score_variance(self) -> np.ndarray:
         """Of each ordered column's feature. It falls short of 1 as far as its bins are coarse."""
-        return np.add.reduceat(self.bins.shares * self._scores**2, self.bins.starts[:-1])[
+        return np.add.reduceat(self.bins.shares * self.scores**2, self.bins.starts[:-1])[
             self.ordered
         ]
 
@@ -112,10 +115,10 @@ class Grades(BinnedCoding):
         return self.bins.shares[self.bins.starts[column] + level]
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _scores(self) -> np.ndarray:
+    def scores(self) -> np.ndarray:
         """The mean of a standard normal within each bin."""
         return (-np.diff(norm.pdf(ndtri(self.bounds())), axis=0)[0] / self.bins.shares).clip(-5, 5)
 

@@ -17,10 +17,12 @@ from skhsn._storage import stored
 from skhsn.columns.bins import Bins
 from skhsn.columns.coding import Summary
 from skhsn.columns.column import Column
-from skhsn.columns.grades import BinnedCoding
+from skhsn.columns.grades import BinnedCoding, Grades
 from skhsn.columns.marginals import Pieces, learn_marginal, level_counts, midpoint
 
 _ABC_HAMMING = 2  # the paper's
+# Where a leaf is cut into parts. More parts tell z0 more, and cost time on wide tables.
+_DETAIL_SHARES, _LEAST_DETAIL_SHARE = np.array([0.2, 0.5, 0.8]), 0.04
 _MAX_SCALE_LEVELS = 10  # a column with more is many-valued, and "auto" gives it one qubit
 _MAX_LABEL_LEAVES = 64  # rarer levels share a leaf, and so lose their own dependence
 # "auto" coarsens scales beyond this many qubits, as couplings grow with their square.
@@ -63,6 +65,28 @@ class Trees(BinnedCoding):
         """With qubits that no column clamps."""
         return replace(self, size=self.size + count)
 
+    def with_details(self, is_ordered: np.ndarray) -> Self:
+        """With the leaves of the ordered columns cut into parts, where they hold several values."""
+        bins, sizes = self.bins, np.diff(self.bins.piece_starts)
+        column, mass = np.arange(len(sizes)).repeat(sizes), bins.mass * (bins.decay == 0)
+        is_cut = np.zeros(len(mass), bool)
+        for leaf in np.flatnonzero(np.bincount(bins.bin, is_ordered[column] & (mass > 0)) > 1):
+            low, high = bins.piece_starts[bins.starts.searchsorted(leaf, "right") - 1 :][:2]
+            pieces = low + np.flatnonzero(bins.bin[low:high] == leaf)
+            below = mass[pieces].cumsum()[:-1] / mass[pieces].sum()
+            cuts = np.abs(below[:, None] - _DETAIL_SHARES).round(9).argmin(axis=0)
+            is_apart = np.diff(below[cuts], prepend=0) > _LEAST_DETAIL_SHARE
+            is_cut[pieces[1 + cuts[is_apart & (below[cuts] < 1 - _LEAST_DETAIL_SHARE)]]] = True
+        if not is_cut.any():
+            return self
+        order = bins.bin.argsort(kind="stable")
+        fine = np.empty_like(bins.bin)
+        fine[order] = bins.bin[order] + is_cut[order].cumsum()
+        starts = bins.starts + np.append(0, is_cut.cumsum())[bins.piece_starts]
+        detailed = np.unique(column[is_cut])
+        details = Grades(len(sizes), replace(bins, bin=fine, starts=starts), detailed, detailed[:0])
+        return replace(self, details=details)
+
     def encode(self, numbers: np.ndarray) -> np.ndarray:
         leaf = self.bins.find(numbers)[:, self.columns]
         low, split, high = (self.spans.T - self.bins.starts[self.columns]).astype(np.int16)
@@ -73,7 +97,7 @@ class Trees(BinnedCoding):
 
     def decode(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         starts = self.bins.starts[:-1]
-        leaves = self._chances(values).nonzero()[1].reshape(len(values), len(starts))
+        leaves = self.leaf_chances(values).nonzero()[1].reshape(len(values), len(starts))
         return self.bins.draw(leaves - starts, rng)
 
     def known(self, values: np.ndarray) -> np.ndarray:
@@ -81,7 +105,7 @@ class Trees(BinnedCoding):
 
     def statistic(self, values: np.ndarray) -> np.ndarray:
         """Also for the means of independent spins."""
-        means = self._chances(values.reshape(-1, self.size)) @ self.bins.statistics
+        means = self.leaf_chances(values.reshape(-1, self.size)) @ self.bins.statistics
         return means.reshape(*values.shape[:-1], means.shape[1])
 
     def features(self, values: np.ndarray) -> np.ndarray:
@@ -105,7 +129,11 @@ class Trees(BinnedCoding):
 
     @property
     def n_bits(self) -> float:
-        return super().n_bits + self.size - len(self.columns)
+        return (
+            (self.details.n_bits if self.details else super().n_bits)
+            + self.size
+            - len(self.columns)
+        )
 
     def root_cuts(self) -> np.ndarray:
         """The number above which each column's first qubit is +1."""
@@ -124,9 +152,12 @@ class Trees(BinnedCoding):
     def _roots(self) -> np.ndarray:
         return self.columns.searchsorted(np.arange(len(self.bins.starts) - 1))
 
-    def _chances(self, spins: np.ndarray) -> np.ndarray:
-        spins = np.ascontiguousarray(spins, np.float64)
-        return _leaf_chances(spins, self.spans, self.bins.starts[-1])
+    def leaf_chances(self, spins: np.ndarray) -> np.ndarray:
+        """Of every leaf, for rows of spins or of independent spins' means."""
+        flat = np.ascontiguousarray(spins.reshape(-1, self.size), np.float64)
+        return _leaf_chances(flat, self.spans, self.bins.starts[-1]).reshape(
+            *spins.shape[:-1], self.bins.starts[-1]
+        )
 
 
 @kernel

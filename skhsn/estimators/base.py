@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skhsn._checks import Seed, check_number, check_weight, make_rng
 from skhsn._storage import Stored
-from skhsn.columns import Predictors, Schema, Summary, Table, read_table
+from skhsn.columns import Predictors, Schema, Summary, Table, Trees, read_table
 from skhsn.estimators import migration, settings
 from skhsn.estimators.attributes import ColumnAttributes
 from skhsn.estimators.evidence import Evidence, relative_weights
@@ -162,8 +162,7 @@ class StackEstimator(ColumnAttributes, Stored):
         stack = draft._stack() if resumes else Stack(draft.coding_, **draft.architecture_)
         objective = settings.make_objective(self, stack, train, draft.n_samples_seen_)
 
-        with single_threaded_blas(), draft.sampler_.open(rng, training=True) as context:
-            settings.prepare_sampler(context, stack)
+        with single_threaded_blas(), settings.open_sampler(draft.sampler_, stack, rng) as context:
             if not resumes:
                 typical = train.typical(_ROWS_FOR_INITIALISING, rng)
                 everyone = train if held_out[0] is not None else evidence.split(rows, 0, rng)[0]
@@ -234,8 +233,12 @@ class StackEstimator(ColumnAttributes, Stored):
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
             for rows, numbers, _ in schema.blocks(table):
-                inputs = data.inputs and self.predictors_.encode(data.inputs.take(rows))
-                yield numbers, numbers[:, :0] if inputs is None else inputs, weight[rows]
+                inputs = (
+                    numbers[:, :0]
+                    if data.inputs is None
+                    else self.predictors_.encode(data.inputs.take(rows))
+                )
+                yield numbers, inputs, weight[rows]
 
         columns = Summary(
             list(schema.columns),
@@ -247,6 +250,9 @@ class StackEstimator(ColumnAttributes, Stored):
         layers = self._layers(columns)
         layers[-1], self.coding_ = settings.make_output(self, layers[-1], columns, self._n_hidden())
         layers[-1] = settings.connect_columns(layers[-1], self._unit_columns(), data.table.shape[1])
+        if isinstance(self.coding_, Trees) and (len(layers) > 1 or self.predictors_):
+            is_ordered = np.array([column.kind != "categorical" for column in schema.columns], bool)
+            self.coding_ = self.coding_.with_details(is_ordered)
         self.architecture_ = settings.make_architecture(
             self,
             layers,
@@ -270,20 +276,28 @@ class StackEstimator(ColumnAttributes, Stored):
         if partial:
             self.optimizer_state_ = loop.adam.state()
 
+    def _expected_at(self, Z: Any) -> np.ndarray:
+        """The statistics of the modelled columns, given z0."""
+        raise NotImplementedError
+
     def _n_hidden(self) -> int:
         """Qubits of the output layer that have no column."""
         return 0
 
     def _code(self, data: Data) -> Coded:
         n_rows, is_own = data.table.shape[0], np.isin(self.schema_.modelled, self._own_columns())
+        coding, finest = self.coding_, self.coding_.details or self.coding_
         values, logs = None, np.empty((2, n_rows))
         covariates = np.empty((n_rows, np.count_nonzero(~is_own)))
+        details = np.empty((n_rows, finest.size if coding.details else 0), np.int16)
         for rows, numbers, log_unseen in self.schema_.blocks(data.table):
             if covariates.size:
                 covariates[rows], numbers = numbers[:, ~is_own], numbers[:, is_own]
-            block = self.coding_.encode(numbers)
+            if details.size:
+                details[rows] = finest.encode(numbers)
+            block = coding.encode(numbers)
             values = np.empty((n_rows, block.shape[1]), block.dtype) if values is None else values
-            values[rows], logs[:, rows] = block, (self.coding_.log_jacobian(numbers), log_unseen)
+            values[rows], logs[:, rows] = block, (finest.log_jacobian(numbers), log_unseen)
         assert values is not None
         inputs = self.predictors_.encode_numbers(covariates) if covariates.size else None
         coded = Rows.of(
@@ -291,12 +305,12 @@ class StackEstimator(ColumnAttributes, Stored):
         )
         if data.labels is not None:
             coded = coded._replace(labels=data.labels[:, None])
-        return Coded(coded, logs[0], logs[1], covariates)
+        return Coded(coded._replace(details=details), logs[0], logs[1], covariates)
 
     def _decode(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         numbers = np.empty((len(values), len(self._own_columns())))
         for rows in gen_batches(len(values), 1 + _CELLS_PER_BLOCK // values.shape[1]):
-            numbers[rows] = self.coding_.decode(values[rows], rng)
+            numbers[rows] = (self.coding_.details or self.coding_).decode(values[rows], rng)
         return numbers
 
     def _coded(self, X: Any, y: Any = None) -> Coded:
@@ -337,14 +351,14 @@ class StackEstimator(ColumnAttributes, Stored):
             return method(self._posterior(**options), distinct)[inverse]
 
     def _log_likelihood(self, coded: Coded, **options: Any) -> np.ndarray:
-        log_prob = self._per_row(Posterior.log_likelihood, coded.rows, **options) + coded.log_unseen
-        counts_bits = options.get("blur") and np.isfinite(self.coding_.n_bits)
-        return log_prob if counts_bits else log_prob + coded.log_jacobian
+        rows, log_jacobian, log_unseen, _ = coded
+        if options.get("blur") and np.isfinite(self.coding_.n_bits):  # ABC counts the bits alone
+            rows, log_jacobian = rows._replace(details=np.full_like(rows.details, -1)), np.zeros(1)
+        return self._per_row(Posterior.log_likelihood, rows, **options) + log_jacobian + log_unseen
 
     def _expected(self, rows: Rows, **options: Any) -> np.ndarray:
         """Each number's posterior mean, and each label's probabilities."""
-        statistic = self.coding_.statistic
-        return self._per_row(lambda post, part: post.expectation(part, statistic), rows, **options)
+        return self._per_row(Posterior.expected_numbers, rows, **options)
 
     def _draw_stream(self, n_rows: int, random_state: Seed) -> np.random.Generator:
         """The generator for a sample. A seeded model's calls continue one stream."""

@@ -47,7 +47,6 @@ class EmbeddingModel(DensityModel):
         return self.schema_.fill(blank, np.arange(len(expected)), expected, self._container())
 
     def _expected_at(self, Z: Any) -> np.ndarray:
-        """The statistics of the modelled columns, given z0."""
         check_is_fitted(self)
         Z = check_array(Z, dtype=np.float64, input_name="Z")
         if Z.shape[1] != self._n_features_out:
@@ -152,7 +151,8 @@ class EmbeddingModel(DensityModel):
             ways.shares().cumsum().searchsorted(height + rng.uniform(1e-9, 1 - 1e-9, len(height)))
         )
         order, (used, counts) = chosen.argsort(), np.unique(chosen, return_counts=True)
-        values = np.empty((len(chosen), self.coding_.size), filled.rows.values.dtype)
+        finest = filled.rows.details if self.coding_.details else filled.rows.values
+        values = np.empty((len(chosen), finest.shape[1]), finest.dtype)
         for count in np.unique(counts):
             draws = self._posterior().sample_given(
                 filled.rows.take(used[counts == count]), count, rng

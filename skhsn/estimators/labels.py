@@ -27,6 +27,8 @@ def read_labels(y: Any, n_rows: int, classes: list | None) -> tuple[np.ndarray, 
         classes.sort(key=lambda label: (isinstance(label, str), label))
         if len(classes) < 2:
             raise ValueError(f"label_weight needs labels of at least 2 classes; got {classes}.")
+    elif unseen := [label for label in seen if label not in (*classes, -1, "-1")]:
+        raise ValueError(f"y has the class {unseen[0]!r}, which the first piece did not show.")
     index = {label: k for k, label in enumerate(classes)}
     lookup = [index.get(label, -1) for label in seen]
     return np.array([*lookup, -1])[inverse], classes

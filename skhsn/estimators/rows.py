@@ -37,7 +37,7 @@ def distinct_coded(rows: Rows) -> tuple[Rows, np.ndarray]:
     first = np.empty(inverse.max() + 1, np.int64)
     first[inverse] = np.arange(len(inverse))
     values = rows.values[first] if others else distinct
-    return Rows(values, rows.inputs[first], rows.labels[first]), inverse
+    return Rows(values, *(part[first] for part in rows[1:])), inverse
 
 
 def _sort_keys(rows: np.ndarray) -> np.ndarray:

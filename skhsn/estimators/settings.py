@@ -1,6 +1,7 @@
 """Turn an estimator's parameters into checked settings for the stack, the loop and the sampler."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -63,10 +64,16 @@ def make_sampler(model: Any) -> samplers.Sampler:
     return sampler
 
 
-def prepare_sampler(context: samplers.Context, stack: Stack) -> None:
-    for layer in stack.layers:
-        if isinstance(layer, BoltzmannMachine):
+@contextmanager
+def open_sampler(
+    sampler: samplers.Sampler, stack: Stack, rng: np.random.Generator
+) -> Iterator[samplers.Context]:
+    """A context that has accepted every Boltzmann layer. Without any, no device is opened."""
+    machines = [layer for layer in stack.layers if isinstance(layer, BoltzmannMachine)]
+    with sampler.open(rng, training=True) if machines else samplers.Context() as context:
+        for layer in machines:
             layer.prepare(context)
+        yield context
 
 
 def structure(model: Any) -> dict[str, Any]:

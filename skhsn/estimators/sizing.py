@@ -33,4 +33,4 @@ def bridge_size(n_rows: float, n_columns: int, n_components: int) -> int:
 
 def needs_bridge(n_rows: float, n_columns: int, n_components: int) -> bool:
     """Whether a full covariance under a few summed states is too little for a continuous table."""
-    return n_components > MAX_UNBRIDGED_COMPONENTS or n_columns > 64
+    return n_components > MAX_UNBRIDGED_COMPONENTS or n_columns > 64 or n_rows >= 300

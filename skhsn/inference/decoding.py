@@ -33,9 +33,13 @@ def expected_output(posterior: Posterior, top: np.ndarray, inputs: np.ndarray) -
             parents = np.where(2 * points - 1 < parents, 1.0, -1.0)
         for k in range(1, depth - 1):
             parents = stack.draw(k, parents, seeds, accuracy).inputs
-        theta = stack.decoders[-1].forward(np.hstack([parents, inputs[batch].repeat(count, 0)]))[0]
-        each = stack.output.expectation(
-            theta, blank, seeds[:, None], accuracy, stack.coding.statistic
-        )
-        means.append(each.reshape(-1, count, each.shape[2]).mean(axis=1))
+        parents = np.hstack([parents, inputs[batch].repeat(count, 0)])
+        theta, tilts = stack.decoders[-1].forward(parents)[0], stack.tilts
+        statistic = tilts.trees.leaf_chances if tilts else stack.coding.statistic
+        each = stack.output.expectation(theta, blank, seeds[:, None], accuracy, statistic)[:, 0]
+        if tilts:
+            each = (
+                tilts.refine(stack.tilt_decoder.forward(parents)[0], each) @ tilts.bins.statistics
+            )
+        means.append(each.reshape(-1, count, each.shape[1]).mean(axis=1))
     return np.concatenate(means)

@@ -89,7 +89,7 @@ class Bound:
             return {}
         features = self.stack.features(rows)
         if dropout := self.objective.dropout:
-            values = features[:, : self.stack.coding.n_features]
+            values = features[:, : self.stack.n_features]
             values *= (self.rng.random(values.shape, np.float32) >= dropout) / (1 - dropout)
         passes = {k: encoder.forward(features) for k, encoder in self.stack.encoders.items()}
         return {k: (outputs[:, None], activations) for k, (outputs, activations) in passes.items()}
@@ -129,20 +129,25 @@ class Bound:
         pathwise = [k for k in stack.proposals if k not in self.scored or stack.smoothed]
         d_nodes = {k: np.zeros((*share.shape, stack.layers[k].size)) for k in pathwise}
         for link, weight in zip(particles.links, particles.marginals(share)[1:], strict=True):
-            k, (theta, activations) = link.index, link.forward
+            k = link.index
             if k < stack.n_ancestors:  # each draw belongs to its own parent
-                pairs = weight.sum(axis=(0, 1)).reshape(len(theta), -1)
+                pairs = weight.sum(axis=(0, 1)).reshape(link.n_machines, -1)
                 values = link.child.values.reshape(*pairs.shape, -1)
             else:
                 pairs, values = particles.pair_weights(link, weight), link.values
             if k in steering:  # a sampler takes no negative weights
                 pairs = np.maximum(pairs + steering[k], -np.inf if link.layer.closed_form else 0)
-            d_theta, d_values = link.layer.gradient(theta, values, pairs, training)
-            d_parent = link.decoder.backward(activations, d_theta, k - 1 in d_nodes)
-            if d_parent is not None:
-                d_nodes[k - 1] += d_parent[:, : d_nodes[k - 1].shape[2]].reshape(*share.shape, -1)
-            if k in d_nodes and d_values is not None:
-                d_nodes[k] += link.to_table(d_values).sum(axis=2)[:, :, 0]
+            is_output = link.layer is stack.output
+            for part in [link] + ([particles.detail] if is_output and particles.detail else []):
+                own = values if part is link else part.values
+                d_theta, d_values = part.layer.gradient(part.theta, own, pairs, training)
+                d_parent = part.decoder.backward(part.forward[1], d_theta, k - 1 in d_nodes)
+                if d_parent is not None:
+                    d_nodes[k - 1] += d_parent[:, : d_nodes[k - 1].shape[2]].reshape(
+                        *share.shape, -1
+                    )
+                if k in d_nodes and d_values is not None:
+                    d_nodes[k] += link.to_table(d_values).sum(axis=2)[:, :, 0]
         return d_nodes
 
 

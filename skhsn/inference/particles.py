@@ -51,16 +51,19 @@ class Link:
     (machine, value) that distributions work in."""
 
     def __init__(self, stack: Stack, index: int, parent: Node, child: Node) -> None:
-        self.index, self.layer, self.decoder = index, stack.layers[index], stack.decoders[index]
+        self.index, (self.layer, self.decoder) = index, stack.part(index)
         self.parent, self.child = parent, child
         (*above, n_above, _), (*below, n_below, _) = parent.inputs.shape, child.values.shape
         self.shape = (*map(max, above, below), n_above, n_below)
         self.n_machines = above[0] * above[1] * n_above
 
     @cached_property
+    def parents(self) -> np.ndarray:
+        return self.parent.inputs.reshape(self.n_machines, self.parent.inputs.shape[3])
+
+    @cached_property
     def forward(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        inputs = self.parent.inputs
-        return self.decoder.forward(inputs.reshape(self.n_machines, inputs.shape[3]))
+        return self.decoder.forward(self.parents)
 
     @property
     def theta(self) -> np.ndarray:
@@ -111,10 +114,13 @@ class Particles:
     ) -> None:
         self.nodes = [Node.of_rows(rows.inputs[:, : stack.n_observed]), *latents]
         self.links = [Link(stack, k, *self.nodes[k : k + 2]) for k in range(len(latents))]
+        self.detail: Link | None = None
         if with_output:
             parent = self.nodes[-1].beside(rows.inputs) if stack.n_covariates else self.nodes[-1]
             self.nodes.append(Node.of_rows(rows.values))
             self.links.append(Link(stack, len(latents), parent, self.nodes[-1]))
+            if stack.tilts:
+                self.detail = Link(stack, len(latents) + 1, parent, Node.of_rows(rows.details))
         self.log_proposal, self.n_ancestors = log_proposal, n_ancestors
         self.log_probs: list[np.ndarray] = []
         self.parent_given_child: list[np.ndarray] = []
@@ -128,6 +134,8 @@ class Particles:
         n_states = links[0].shape[2]
         message = np.full((1, 1, n_states), -np.log(n_states))
         for link in links:
+            if self.detail and link is links[-1]:
+                message = message + self.detail.to_table(log_prob(self.detail, message))[..., 0]
             self.log_probs.append(link.to_table(log_prob(link, message)))
             joint = message[..., None] + self.log_probs[-1]
             if joint.shape[2] == 1:

@@ -46,7 +46,7 @@ class Posterior:
         self.proposed = [k for k in sampled if k >= self.n_ancestors]
         self.has_grid = self.n_ancestors > 0 and not stack.n_observed
         doublings = 2.0 ** round(np.log2(accuracy.effort))
-        n_draws = max(4, int(tuning.N_PARTICLES * doublings))
+        self.n_draws = n_draws = max(4, int(tuning.N_PARTICLES * doublings))
         self.n_points = max(16, int(tuning.N_SHARED_POINTS * doublings))
         self.n_particles = n_draws if self.proposed or (sampled and not self.has_grid) else 1
         self.accuracy = accuracy._replace(n_draws=n_draws // self.n_particles)
@@ -142,15 +142,35 @@ class Posterior:
         )
 
         def draw(batch: slice) -> np.ndarray:
-            return self._descend(inputs[batch], seeds[batch], depth)[-1].values
+            *above, output = self._descend(inputs[batch], seeds[batch], depth)
+            parents = self._parents(above, inputs[batch])
+            return self.stack.finish(output.values, parents, seeds[batch])
 
         return np.concatenate(self._in_parallel(draw, len(seeds), self._floats_per_draw()))
 
     def sample_given(self, rows: Rows, n_samples: int, rng: np.random.Generator) -> np.ndarray:
         """Adjacent draws for each partial row, from parents resampled by their posterior."""
         seeds = rng.integers(2**64, size=len(rows.values), dtype=np.uint64)
+        return self._draw_given(rows, n_samples, seeds, lambda draws: draws)
+
+    def expected_numbers(self, rows: Rows) -> np.ndarray:
+        """The posterior mean of the finest coding's statistic."""
+        coding, count = self.stack.coding, tuning.DRAWS_PER_MEAN * self.n_draws
+        if not coding.details:
+            return self.expectation(rows, coding.statistic)
+
+        def average(draws: np.ndarray) -> np.ndarray:
+            return (
+                coding.details.statistic(draws).reshape(len(draws) // count, count, -1).mean(axis=1)
+            )
+
+        return self._draw_given(rows, count, self._seeds(rows), average, self.n_particles)
+
+    def _draw_given(
+        self, rows: Rows, n_samples: int, seeds: np.ndarray, summary: Statistic, count: int = 0
+    ) -> np.ndarray:
         wanted = min(2 ** int(np.log2(8 * n_samples)), _MAX_PARTICLES_WHEN_GIVEN)
-        count = 1 if self.n_particles == 1 else max(self.n_particles, wanted)
+        count = count or (1 if self.n_particles == 1 else max(self.n_particles, wanted))
 
         def draw(batch: slice) -> np.ndarray:
             part, own = rows.take(batch), noise.salted(seeds[batch], -1)
@@ -163,15 +183,18 @@ class Posterior:
             draw_seeds, draws = noise.spawn(noise.salted(own, 0), n_samples).ravel(), []
             for piece in gen_batches(len(row), 1 + _FLOATS_PER_BATCH // self._floats_per_draw()):
                 given = (part.values[row[piece]], draw_seeds[piece])
+                flat = (row[piece] * chances.shape[1] + machine[piece]) % link.n_machines
                 if shared := self._machines(link.index):
-                    draws.append(shared.sample(machine[piece], *given))
-                    continue
-                flat = row[piece] * chances.shape[1] + machine[piece]
-                used, local = np.unique(flat, return_inverse=True)
-                draws.append(link.layer.sample(link.theta[used], local, *given, self.accuracy))
-            return np.concatenate(draws)
+                    values = shared.sample(flat, *given)
+                else:
+                    used, local = np.unique(flat, return_inverse=True)
+                    values = link.layer.sample(link.theta[used], local, *given, self.accuracy)
+                draws.append(self.stack.finish(values, link.parents[flat], given[1]))
+            return summary(np.concatenate(draws))
 
-        floats = self._floats_per_row() * count // self.n_particles + 8 * n_samples
+        floats = self._floats_per_row() * count // self.n_particles + n_samples * (
+            8 + self.stack.output.size // 4
+        )
         return np.concatenate(self._in_parallel(draw, len(seeds), floats))
 
     def _accuracy(self, index: int) -> Accuracy:
@@ -181,9 +204,10 @@ class Posterior:
     def _machines(self, index: int) -> SharedMachines | None:
         """A layer's machines, if all rows share them. Each is worked out once."""
         if index not in self._shared:
-            stack, parents = self.stack, self.stack.few_parents(index)
-            has_covariates = stack.n_covariates and stack.layers[index] is stack.output
-            if self.has_grid and index == self.n_ancestors and not has_covariates:
+            stack, level = self.stack, min(index, len(self.stack.layers) - 1)
+            parents = stack.few_parents(level)
+            has_covariates = stack.n_covariates and stack.layers[level] is stack.output
+            if self.has_grid and level == self.n_ancestors and not has_covariates:
                 parents = self._grid[-1].inputs
             accuracy = self._accuracy(index)
             self._shared[index] = (
@@ -203,12 +227,17 @@ class Posterior:
             point = (noise.uniforms(noise.salted(seeds, -1), 1)[:, 0] * self.n_points).astype(int)
             draws = [Draw(values[point], parents[point]) for values, parents in self._grid]
         for k in range(len(draws), depth):
-            parents = draws[-1].inputs if draws else inputs[:, : stack.n_observed]
-            if stack.n_covariates and stack.layers[k] is stack.output:
-                parents = np.hstack([parents, inputs])
+            parents = self._parents(draws, inputs)
             draws.append(stack.draw(k, parents, seeds, self._accuracy(k), self._machines(k), point))
             point = None
         return draws
+
+    def _parents(self, above: list[Draw], inputs: np.ndarray) -> np.ndarray:
+        """What the decoder below these draws takes."""
+        stack = self.stack
+        parents = above[-1].inputs if above else inputs[:, : stack.n_observed]
+        has_covariates = stack.n_covariates and len(above) == len(stack.layers) - 1
+        return np.hstack([parents, inputs]) if has_covariates else parents
 
     def _prior_particles(self, inputs: np.ndarray, count: int, depth: int) -> list[Node]:
         seeds = noise.spawn(noise.content_seeds(inputs, self.seed), count)
@@ -229,7 +258,7 @@ class Posterior:
 
     def _seeds(self, rows: Rows) -> np.ndarray:
         seeds = noise.content_seeds(rows.values, self.seed)
-        return seeds ^ noise.content_seeds(rows.inputs, self.seed + 1)
+        return seeds ^ noise.content_seeds(np.hstack([rows.inputs, rows.details]), self.seed + 1)
 
     def _latents(self, rows: Rows, sampled: dict[int, Node], count: int, depth: int) -> list[Node]:
         if self.has_grid:
@@ -297,7 +326,8 @@ class Posterior:
 
     def _floats_per_draw(self) -> int:
         parts = zip(self.stack.layers, self.stack.decoders, strict=True)
-        return max(max(z.floats_per_machine(), 64, network.widest) for z, network in parts)
+        floats = max(max(z.floats_per_machine(), 64, network.widest) for z, network in parts)
+        return floats + (self.stack.tilts.floats_per_machine() if self.stack.tilts else 0)
 
     def _floats_per_particle(self, index: int) -> int:
         stack, layer = self.stack, self.stack.layers[index]
@@ -306,6 +336,7 @@ class Posterior:
             return len(shared.theta) if is_summed else shared.floats_per_value()
         n_parents = 2 ** stack.layers[index - 1].size if index and stack.summable[index - 1] else 1
         own = stack.decoders[index].widest + layer.floats_per_machine()
+        own += stack.tilts.floats_per_machine() if stack.tilts and layer is stack.output else 0
         return n_parents * (
             own + layer.size * (2**layer.size if is_summed else self.accuracy.n_draws)
         )

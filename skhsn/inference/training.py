@@ -149,6 +149,9 @@ class TrainingLoop:
                 bar.set_postfix({name: self.history[name][-1] for name in monitored}, refresh=False)
         if self._has_diverged():
             _warn_of_divergence()
+        elif schedule.max_iter and self.n_steps == planned and not stale and self._is_climbing():
+            message = f"Training was still improving after max_iter={schedule.max_iter} passes."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def run_epoch(self) -> None:
         """One pass, for data that comes in pieces. Small batches and old models move less."""
@@ -166,6 +169,12 @@ class TrainingLoop:
             self.adam.reset(self.best)
             _warn_of_divergence()
         self.history = {name: values[-1:] for name, values in self.history.items()}
+
+    def _is_climbing(self) -> bool:
+        """Whether the second half of training made a fair share of the whole gain."""
+        curve = self.history["train"]
+        late, whole = curve[-1] - curve[(len(curve) - 1) // 2], curve[-1] - curve[0]
+        return late > max(0.1 * whole, 1e-3)
 
     def _has_diverged(self) -> bool:
         first, last = self.history["train"][0], self.history["train"][-1]

@@ -10,6 +10,7 @@ MAX_SHARED_DIMENSIONS = 2  # in more, shared points lie too far apart for a wide
 BROAD_SHARE = 1 / 4  # of particles ignore the row, in case its proposal misses a mode
 NEWTON_ROUNDS = {"complete": 2, "holed": 5}  # the encoder's start is further off with holes
 REFILL_TURNS = 8
+DRAWS_PER_MEAN = 2  # times the particles, where a mean has no closed form
 N_EMBEDDING_POINTS = 8
 
 # Training.

@@ -22,6 +22,9 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
     centred, observed = stack.centred(rows.values), ~np.isnan(stack.coding.features(rows.values))
     if not (stack.binary[-1] or observed.all()):
         centred = _filled(centred, observed, rows.inputs, rng)
+    own = slice(centred.shape[1])
+    if stack.tilts:
+        centred = stack.observations(rows)
     effects = np.empty((0, centred.shape[1]))
     if stack.n_covariates:
         centred, effects = _regress(rows.inputs, centred)
@@ -34,7 +37,7 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         mean = stack.weights["mean"] if is_output else np.zeros(layer.size)
         if k == 0 and stack.n_observed:
             targets = centred if is_output else centred @ to_scores[:, followed[0]]
-            start = Start(mean, *_regress(rows.inputs, targets), np.empty((0, len(mean))))
+            start = Start(mean, *_regress(rows.inputs, targets), np.empty((0, targets.shape[1])))
         elif is_output:
             explained *= tuning.SPIN_LOADING if k and stack.binary[k - 1] else 1
             loadings = np.vstack([_shares(above, count) @ explained, effects])
@@ -43,6 +46,10 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
             strength = tuning.SOFT_LOADING if k == stack.n_ancestors else tuning.LATENT_LOADING
             loadings = strength * _shares(above, count)[:, followed[k]]
             start = Start(mean, np.eye(layer.size) * layer.size**0.5, loadings, loadings)
+        if is_output and stack.tilts:
+            rest = Start(mean[:0], *(part[:, own.stop :] for part in start[1:]))
+            stack.tilt_decoder.initialise(*stack.tilts.initialise(rest), rng)
+            start = Start(mean, *(part[:, own] for part in start[1:]))
         stack.decoders[k].initialise(*layer.initialise(start), rng)
     for k, proposal in stack.proposals.items():
         skip = np.vstack([to_scores, -effects @ to_scores])[:, followed[k]]

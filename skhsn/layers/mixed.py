@@ -78,9 +78,8 @@ class MixedColumns(Distribution):
         # A coarse column's scores follow its hidden variable only as far as they vary.
         variance = np.maximum(grades.score_variance(), 0.1)
         explained = (start.explained[:, :n] ** 2).sum(axis=0) / variance**2
-        unexplained = np.maximum(1 - explained, 0.3)
-        gain = np.sqrt((1 - unexplained) / np.maximum(explained, 1e-12)).clip(None, 1)
-        gain = np.where(explained > 0.7, gain, 1) / variance
+        unexplained = np.maximum(1 - explained, tuning.LEAST_UNEXPLAINED)
+        gain = np.maximum(explained / (1 - tuning.LEAST_UNEXPLAINED), 1) ** -0.5 / variance
         shares = grades.level_shares()
         gain = np.append(_LOGISTIC_SPREAD * gain, 1 / np.maximum(shares, 0.1) / grades.LEVEL_SCALE)
         bias = np.concatenate([np.zeros(n), np.log(shares), -np.log(unexplained) / 2])

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn.columns import Coding
+from skhsn.columns import Coding, Trees
 from skhsn.ising import tables
 from skhsn.layers import tuning
-from skhsn.layers.base import Accuracy, Layer, Place, SharedMachines
+from skhsn.layers.base import Accuracy, Distribution, Layer, Place, SharedMachines
+from skhsn.layers.details import Tilts
 from skhsn.layers.gaussian import StandardNormal
 from skhsn.layers.network import Network, Outputs
 from skhsn.layers.proposals import BitsProposal, NormalProposal, smooth
@@ -18,19 +19,20 @@ MAX_SUMMED_QUBITS = 6
 
 
 class Rows(NamedTuple):
-    """Coded data. `inputs` (an observed z0, or covariates) and `labels` may have no columns."""
+    """Coded data. All parts but `values` may have no columns."""
 
     values: np.ndarray
-    inputs: np.ndarray
+    inputs: np.ndarray  # an observed z0, or covariates
     labels: np.ndarray  # class indices, or -1
+    details: np.ndarray  # the values of the coding's `details`
 
     @classmethod
     def of(cls, values: np.ndarray, inputs: np.ndarray | None = None) -> "Rows":
         inputs = np.empty((len(values), 0)) if inputs is None else inputs
-        return cls(values, inputs, np.empty((len(values), 0), np.int64))
+        return cls(values, inputs, *np.empty((2, len(values), 0), np.int64))
 
     def take(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[index], self.inputs[index], self.labels[index])
+        return Rows(*(part[index] for part in self))
 
 
 class Draw(NamedTuple):
@@ -96,13 +98,17 @@ class Stack(Trainable):
             for k, layer in enumerate(latents)
             if k >= n_ancestors and not (sums and self.summable[k])
         }
-        n_seen = coding.n_features + n_inputs + len(holed)
+        self.n_features = coding.n_features + (coding.details.n_features if coding.details else 0)
+        n_seen = self.n_features + n_inputs + len(holed)
         self.encoders = {k: network(n_seen, q.outputs) for k, q in self.proposals.items()}
         self.declared = {"mean": Weight((coding.n_features,), rate=0)}
         parts: dict[str, Any] = {"data": self}
         parts |= {f"layer{k}": layer for k, layer in enumerate(self.layers)}
         parts |= {f"decoder{k}": network for k, network in enumerate(self.decoders)}
         parts |= {f"encoder{k}": network for k, network in self.encoders.items()}
+        self.tilts = Tilts(coding) if isinstance(coding, Trees) and coding.details else None
+        if self.tilts:
+            self.tilt_decoder = parts["tilts"] = network(widths[-1], self.tilts.outputs)
         self.classifier = None
         if n_classes:
             classes = Outputs.of((n_classes, *tuning.ENCODER_PRIOR, 0, 1))
@@ -115,12 +121,26 @@ class Stack(Trainable):
         centred[np.isnan(centred)] = 0
         return centred
 
+    def observations(self, rows: Rows) -> np.ndarray:
+        """`centred`, and then the features of any details."""
+        if not self.tilts:
+            return self.centred(rows.values)
+        return np.hstack(
+            [self.centred(rows.values), np.nan_to_num(self.coding.details.features(rows.details))]
+        )
+
     def features(self, rows: Rows) -> np.ndarray:
         """What encoders see: centred values, the inputs, and the holes."""
-        parts = [self.centred(rows.values), rows.inputs]
+        parts = [self.observations(rows), rows.inputs]
         if self.holed:
             parts.append(~self.coding.known(rows.values)[:, self.holed])
         return np.hstack(parts) if self.holed or rows.inputs.size else parts[0]
+
+    def part(self, index: int) -> tuple[Distribution, Network]:
+        """A layer and its decoder. The tilts count as a second output, after the first."""
+        if self.tilts and index == len(self.layers):
+            return self.tilts, self.tilt_decoder
+        return self.layers[index], self.decoders[index]
 
     def states(self, index: int) -> np.ndarray:
         """Every value of a summable layer."""
@@ -128,7 +148,8 @@ class Stack(Trainable):
 
     def machines(self, index: int, parents: np.ndarray, accuracy: Accuracy) -> SharedMachines:
         """A layer's machines under parents that many draws or rows share."""
-        return self.layers[index].share(self.decoders[index].forward(parents)[0], accuracy)
+        layer, decoder = self.part(index)
+        return layer.share(decoder.forward(parents)[0], accuracy)
 
     def few_parents(self, index: int) -> np.ndarray | None:
         """All the inputs that a layer's decoder can get, if they are few."""
@@ -163,6 +184,13 @@ class Stack(Trainable):
                 values, smooth(values, noise.uniforms(noise.salted(own, 0), values.shape[1]))
             )
         return Draw(values, values.astype(np.float64))
+
+    def finish(self, values: np.ndarray, parents: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """Draws of the output layer, as values of the finest coding."""
+        if not self.tilts:
+            return values
+        theta = self.tilt_decoder.forward(parents)[0]
+        return self.tilts.draw(theta, values, noise.salted(seeds, len(self.layers)))
 
     def ancestors(self, depth: int, seeds: np.ndarray, accuracy: Accuracy) -> list[Draw]:
         """Draws of the first `depth` layers from the prior. A Gaussian z0 is spread evenly, so the

@@ -21,6 +21,7 @@ OFF_DIAGONAL_PRIOR = (300.0, 5000.0)
 FULL_MEAN_PRIOR = (10.0, 500.0)
 MIXED_LOCATION_PRIOR = (10.0, 20.0)
 MIXED_SCALE_PRIOR = (30.0, 300.0)
+LEAST_UNEXPLAINED = 0.3  # of an ordered column at the start; less is slow to undo if it is wrong
 RIDGE = 0.003  # the least initial variance; less lets a collinear column freeze the fit
 MAX_LOG_SCALE = 4.0  # a column of repeated values would otherwise drive its variance to zero
 MAX_CONDITIONAL_SIZE = 24  # beyond, machines share their correlations: cheaper, and less flexible
