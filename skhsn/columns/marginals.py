@@ -11,6 +11,7 @@ from skhsn.columns.warps import Warps
 
 _SCORES = np.linspace(-4, 4, 129)[:, None]  # where a smooth distribution is cut into pieces
 _DISCOUNTS = 2.0 ** np.arange(8)
+_NATS_FOR_HEAPS = 2.0  # what they must gain, or chance would make heaps on short tables
 _PSEUDOCOUNT = 0.5
 
 
@@ -84,7 +85,8 @@ def _integers(values: np.ndarray, mass: np.ndarray, cuts: np.ndarray) -> Pieces:
 
 def _left_out_score(mass: np.ndarray, smooth: np.ndarray, discount: float) -> float:
     spread = np.minimum(mass, discount).sum() - (mass < discount + 1) * np.minimum(mass, 1)
-    return mass @ np.log(np.maximum(mass - 1 - discount, 0) + spread * smooth + 1e-300)
+    score = mass @ np.log(np.maximum(mass - 1 - discount, 0) + spread * smooth + 1e-300)
+    return score - _NATS_FOR_HEAPS * (mass > discount).any()
 
 
 def _continuous(values: np.ndarray, mass: np.ndarray, cuts: np.ndarray) -> Pieces:

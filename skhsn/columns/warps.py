@@ -72,7 +72,7 @@ class Warps(Standardised):
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """The numbers that have these normal scores."""
-        values = values.clip(-_MAX_DECODED_SCORE, _MAX_DECODED_SCORE)
+        values = self._clip(values, _MAX_DECODED_SCORE)
         inside, numbers, slope = _interpolate(values, self.scores, self.knots)
         growth = np.expm1((values**2 - inside**2) / (2 * _TAIL_INDEX))
         return numbers + slope * _TAIL_INDEX * growth / np.where(growth, inside, 1)
@@ -82,10 +82,13 @@ class Warps(Standardised):
         return np.where(numbers * self.signs < 0, -numbers, numbers)
 
     def features(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(-_MAX_TRUSTED_SCORE, _MAX_TRUSTED_SCORE)
+        return self._clip(values, _MAX_TRUSTED_SCORE)
 
     def trusted(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.abs(values) > _MAX_TRUSTED_SCORE, np.nan, values)
+        return np.where(values == self.features(values), values, np.nan)
+
+    def _clip(self, values: np.ndarray, limit: float) -> np.ndarray:
+        return values.clip(np.minimum(self.scores[0], -limit), np.maximum(self.scores[-1], limit))
 
     def _local_scale(self, values: np.ndarray) -> np.ndarray:
         return self.invert(values + 0.5) - self.invert(values - 0.5)
@@ -158,6 +161,11 @@ def _fit(values: np.ndarray, mass: np.ndarray, whole: bool, bends: bool) -> np.n
     scale = max(scale, 1e-14 * abs(mean))
     white, normal = (points - mean) / scale, ndtri((np.arange(count) + 0.5) / count)
     best, record = np.tile([-_STRAIGHT_REACH, _STRAIGHT_REACH], (2, 1)), 0.0
+    if not bends:  # nor do its tails, so that it keeps any linear relation to other columns
+        best[:] = (
+            min(best[0, 0], (values[0] - mean) / scale),
+            max(best[0, 1], (values[-1] - mean) / scale),
+        )
     for n_segments in _SEGMENT_COUNTS * bends:
         if n_segments * _ROWS_PER_SEGMENT > count:
             break

@@ -71,7 +71,7 @@ class StackEstimator(ColumnAttributes, Stored):
     column_types: Any = "auto"
     sampler: str | Sampler = "trotter"
     n_slices: int | None = 5
-    objective: str = "elbo"
+    objective: str = "auto"
     gradient: str = "auto"
     n_particles: int | None = None
     alpha: float = 1.0
@@ -165,8 +165,8 @@ class StackEstimator(ColumnAttributes, Stored):
         with single_threaded_blas(), settings.open_sampler(draft.sampler_, stack, rng) as context:
             if not resumes:
                 typical = train.typical(_ROWS_FOR_INITIALISING, rng)
-                everyone = train if held_out[0] is not None else evidence.split(rows, 0, rng)[0]
-                stack.weights["mean"][:] = feature_means(stack, *everyone)
+                parts = [train, validation] if splits and validation else [train]
+                stack.weights["mean"][:] = feature_means(stack, parts)
                 draft._initialise(stack, typical, rng)
             loop = TrainingLoop(
                 stack, objective, schedule, train, context, rng, draft.n_samples_seen_

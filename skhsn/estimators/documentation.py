@@ -79,8 +79,9 @@ _PARAMETERS = {
         "each column of over two values cut at its training median. A number cuts all there.",
     ),
     "objective": (
-        '{"elbo", "qelbo", "iwae"}',
-        'The bound to maximise. "qelbo" holds gamma fixed; "iwae" is the multi-sample bound.',
+        '{"auto", "elbo", "qelbo", "iwae"}',
+        'The bound to maximise. "qelbo" holds gamma fixed; "iwae" is the multi-sample bound. '
+        '"auto" is "elbo", but "iwae" for a plain autoencoder on a narrow table.',
     ),
     "gradient": (
         '{"auto", "score", "reparam"}',

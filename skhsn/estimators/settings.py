@@ -143,7 +143,7 @@ def make_architecture(
 ) -> dict[str, Any]:
     """The arguments of `Stack`, as plain data. `data` are those that the table decides."""
     n_slices = model.sampler_.model_slices(check_n_slices(model.n_slices))
-    objective = check_option(model.objective, "objective", ("elbo", "qelbo", "iwae"))
+    objective = check_option(model.objective, "objective", ("auto", "elbo", "qelbo", "iwae"))
     gradient = check_option(model.gradient, "gradient", ("auto", "score", "reparam"))
     sizes = [check_count(layer.size, "The size of a latent layer") for layer in layers[:-1]]
     if data["n_classes"] and not sizes:
@@ -199,7 +199,11 @@ def _n_ancestors(latents: list[Layer]) -> int:
 def make_objective(model: Any, stack: Stack, train: WeightedRows, n_seen: float) -> Objective:
     by_score = model.gradient == "score"
     needs_baseline = any(by_score or stack.binary[k] for k in stack.proposals)
-    count = 8 if model.objective == "iwae" else 4 if needs_baseline else 1
+    kind, count = model.objective, 8 if model.objective == "iwae" else 4 if needs_baseline else 1
+    if kind == "auto":
+        is_autoencoder = stack.output.closed_form and stack.binary[:-1] == [False] and not by_score
+        count = tuning.automatic_particles(stack.n_features) if is_autoencoder else count
+        kind = "iwae" if is_autoencoder and count > 1 else "elbo"
     if model.n_particles is not None:
         count = check_count(model.n_particles, "n_particles", high=1024)
     if needs_baseline and count < 2:
@@ -212,7 +216,7 @@ def make_objective(model: Any, stack: Stack, train: WeightedRows, n_seen: float)
         labelled = max(train.weight @ (train.rows.labels[:, 0] >= 0) / n_rows, 1e-6)
         label_weight = model.label_weight * tuning.label_scale(stack.coding.n_features, labelled)
     dropout = tuning.dropout(stack.coding.n_features, n_rows + n_seen)
-    return Objective(model.objective, count, by_score, label_weight, dropout)
+    return Objective(kind, count, by_score, label_weight, dropout)
 
 
 def _unless_auto(value: Any, name: str, check: Any, **options: Any) -> Any:

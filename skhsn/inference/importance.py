@@ -128,9 +128,10 @@ def _newton_step(stack: Stack, rows: Rows, guide: Normals, prior: Normals) -> No
     precision = precision.clip(1 / _MAX_WIDENING, 1e4)[:, None]
     # Symmetric roots do not depend on which eigenvectors rounding happens to pick.
     shrink, stretch = ((axes * precision**power) @ axes.mT for power in (-0.5, 0.5))
-    step = slopes.mean(axis=1, keepdims=True) @ shrink @ shrink
-    step /= np.maximum(1, np.linalg.norm(step, axis=2, keepdims=True) / (3 + size**0.5))
-    return Normals(guide.mean + step @ guide.root, shrink @ guide.root, guide.whitening @ stretch)
+    step = slopes.mean(axis=1, keepdims=True) @ shrink @ shrink @ guide.root
+    length = np.linalg.norm(step @ prior.whitening, axis=2, keepdims=True)
+    step /= np.maximum(1, length / (1 + size**0.5))  # no further than the prior reaches
+    return Normals(guide.mean + step, shrink @ guide.root, guide.whitening @ stretch)
 
 
 @lru_cache(maxsize=16)

@@ -190,7 +190,8 @@ class TrainingLoop:
             rows, weight = rows.take(batch), np.ones(len(batch))
         self.bound.evaluate(rows, weight / weight.sum())
         assert self.l1_penalty is not None
-        prior = self.schedule.alpha * tuning.prior_weight(self.n_rows, progress, self.dependence)
+        evidence = (self.n_rows, progress, self.dependence, self.stack.n_observed)
+        prior = self.schedule.alpha * tuning.prior_weight(*evidence)
         self.adam.step(pace * self.learning_rate, prior, self.l1_penalty)
         self.n_steps += 1
         if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:

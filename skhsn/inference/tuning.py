@@ -34,13 +34,15 @@ def automatic_batch_size(n_units: int) -> int:
     return 512 if n_units <= 32 else 256
 
 
-def prior_weight(n_rows: float, progress: float, dependence: float) -> float:
+def prior_weight(n_rows: float, progress: float, dependence: float, n_inputs: int) -> float:
     """What the priors weigh against one row, at a share `progress` of the way through training.
 
     They loosen as training goes on, the further the more rows there are, so validation picks their
     strength. Where the columns' `dependence` is within noise, any structure found would be too.
+    Many inputs on few rows are easy to memorise.
     """
     doubt = 1 + 30 / (1 + (max(dependence, 0) / 2) ** 4)
+    doubt *= 1 + min(20 * n_inputs / n_rows, 10) ** 2
     return doubt * min(1, 200 / n_rows) ** (0.6 + 1.6 * progress) / n_rows
 
 
@@ -48,6 +50,12 @@ def automatic_l1(n_units: int, n_rows: float) -> float:
     """Half the sampling noise of a correlation. On a wide table that also leaves the collective
     modes, which would take many small couplings, to the latent layers."""
     return 0.5 * (n_units > 20) / np.sqrt(n_rows)
+
+
+def automatic_particles(n_features: int) -> int:
+    """Of the importance-weighted bound under a lone Gaussian z0, whose ELBO starves rare groups. A
+    wide table pins z0 down, and there they would only cost time."""
+    return int(np.clip(64 // n_features, 1, 8))
 
 
 def label_scale(n_features: int, labelled_share: float) -> float:

@@ -5,6 +5,8 @@ the likelihood looks fine. Inputs start as a ridge regression, and with labels t
 are the directions that predict them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
@@ -60,11 +62,13 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         network.initialise(np.zeros(n_classes), np.zeros((network.n_inputs, n_classes)), rng)
 
 
-def feature_means(stack: Stack, rows: Rows, weight: np.ndarray) -> np.ndarray:
+def feature_means(stack: Stack, parts: Sequence[tuple[Rows, np.ndarray]]) -> np.ndarray:
+    """Over several sets of weighted rows."""
     sums = np.zeros((2, stack.coding.n_features))
-    for batch in gen_batches(len(weight), 1 + 2**18 // sums.shape[1]):
-        features = stack.coding.features(rows.values[batch])
-        sums += weight[batch] @ np.array([np.nan_to_num(features), ~np.isnan(features)])
+    for rows, weight in parts:
+        for batch in gen_batches(len(weight), 1 + 2**18 // sums.shape[1]):
+            features = stack.coding.features(rows.values[batch])
+            sums += weight[batch] @ np.array([np.nan_to_num(features), ~np.isnan(features)])
     return sums[0] / np.maximum(sums[1], 1e-300)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from skhsn.inference import labels
 from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
 from skhsn.layers import Accuracy
@@ -84,6 +85,43 @@ def test_gradient_matches_finite_differences(name, objective, n_slices, missing)
 def test_conditional_gradient_matches_finite_differences(layers):
     stack = random_stack(layers, n_inputs=2)
     assert_gradient_matches_differences(stack, Objective("iwae", 2), missing=0.2)
+
+
+@pytest.mark.parametrize("layers", [[G(2), Q(3)], [G(2), Q(2), Q(3)], [Q(2), G(2), G(3, "full")]])
+def test_gradient_with_covariates_matches_finite_differences(layers):
+    stack = random_stack(layers, n_inputs=2, covariates=True)
+    assert_gradient_matches_differences(stack, Objective("iwae", 2), missing=0.2)
+
+
+def test_label_gradient_through_sums_matches_finite_differences():
+    """The labels steer the output layer and the classifier, and leave the prior alone."""
+    stack = random_stack([Q(2), Q(2), G(3)], n_classes=3)
+    rows, weight = random_rows(stack, 8), np.full(8, 1 / 8)
+    with_labels, without = (
+        estimate(stack, Objective(label_weight=w), rows, weight)[1] for w in (2, 0)
+    )
+
+    def term():
+        embedding = Posterior(stack, 0, Accuracy()).embedding(rows)[:, 0]
+        return 2 * weight @ labels.log_prob(stack, embedding, rows.labels)
+
+    for name, direction in directions(stack):
+        expected = slope(stack, term, direction) * name.startswith(("decoder2", "classifier"))
+        assert (with_labels - without) @ direction == pytest.approx(expected, abs=1e-6), name
+
+
+def test_gradient_of_ancestors_drawn_from_the_prior_is_nearly_unbiased(monkeypatch):
+    monkeypatch.setattr("skhsn.inference.tuning.N_TRAINING_ANCESTORS", 4096)
+    monkeypatch.setattr("skhsn.inference.tuning.ANCESTOR_EFFORT", 1)
+    drawn, summed = (random_stack([Q(2), Q(2), G(2), G(3)], n_ancestors=n) for n in (2, 0))
+    drawn.all_weights.vector[:] = summed.all_weights.vector
+    rows, weight = random_rows(summed, 1).take(np.zeros(100, int)), np.full(100, 0.01)
+    found, exact = (
+        np.array([estimate(stack, Objective(), rows, weight, seed)[1] for seed in range(20)])
+        for stack in (drawn, summed)
+    )
+    error = np.hypot(found.std(axis=0), exact.std(axis=0)) / 20**0.5
+    np.testing.assert_array_less(np.abs(found.mean(0) - exact.mean(0)), 5 * error + 1e-3)
 
 
 def test_relu_gradient_matches_finite_differences():

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
-from scipy.stats import norm
+from scipy.stats import multivariate_normal, norm
 
 from skhsn import HSN
 from skhsn.inference.posterior import Posterior
@@ -139,6 +139,23 @@ def test_continuous_conditionals_match_quadrature(covariance_type):
     samples = posterior.sample_given(row, 40_000, np.random.default_rng(0))
     below = np.searchsorted(np.sort(samples[:, 1]), grid + 0.005) / len(samples)
     np.testing.assert_allclose(p.cumsum(), below, atol=norm.ppf(1 - 1e-6) / 400)
+
+
+@pytest.mark.parametrize("missing", [0, 0.6, 0.95])
+def test_newton_proposals_give_the_exact_marginal_of_a_sharp_linear_model(missing):
+    stack, rng = random_stack([G(10), G(30)], spread=0), np.random.default_rng(0)
+    decoder, loadings = stack.decoders[1].weights, rng.normal(size=(10, 30))
+    decoder["weights"][:], decoder["bias"][:], stack.output.weights["whitening"][:] = 0, 0, 1 / 0.3
+    decoder["weights"][:10, :30], covariance = loadings, loadings.T @ loadings + 0.09 * np.eye(30)
+    values = rng.multivariate_normal(np.zeros(30), covariance, 20)
+    values[:, 1:][rng.random((20, 29)) < missing] = np.nan
+    exact = [
+        multivariate_normal(cov=covariance[seen][:, seen]).logpdf(row[seen])
+        for row, seen in zip(values, ~np.isnan(values), strict=True)
+    ]
+    np.testing.assert_allclose(
+        Posterior(stack, 0, TABLES).log_likelihood(Rows.of(values)), exact, atol=0.2
+    )
 
 
 def test_the_two_estimates_bracket_a_strongly_coupled_model(anneal):
