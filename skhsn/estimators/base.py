@@ -429,6 +429,11 @@ class Inside:
         is_own = np.isin(model.schema_.modelled, self.columns)
         return model._expected_at(Z)[:, is_own.repeat(np.diff(model.schema_.statistic_starts))]
 
+    def two_bases(self, X: Any, X_transverse: Any, sample_weight: Any) -> Any:
+        """The moments of a `QBM`'s shots."""
+        model: Any = self.model
+        return model._two_bases(self.stack, X, X_transverse, sample_weight)
+
     def refit(self, data: tuple[Any, Any], held_out: tuple[Any, Any], **parameters: Any) -> Any:
         """A new fit from the start, under the same coding and layers, so that units compare."""
         twin = copy(self.model).set_params(**parameters)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
-from skhsn._checks import check_count, check_option
+from skhsn._checks import check_count, check_option, check_weight, make_rng
 from skhsn._storage import stored
 from skhsn.columns import Summary
+from skhsn.columns.cells import listing
+from skhsn.estimators import settings, shots
 from skhsn.estimators.base import Coded, first_parameter
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.documentation import documented
+from skhsn.estimators.matching import MomentMatching
+from skhsn.estimators.threads import single_threaded_blas
+from skhsn.inference.training import WeightedRows
 from skhsn.layers import Boltzmann, Layer, QuantumBoltzmann
 from skhsn.layers.initialisation import principal_components
 from skhsn.layers.stack import Rows, Stack
@@ -24,7 +32,10 @@ from skhsn.layers.stack import Rows, Stack
 class QBM(DensityModel):
     """One quantum Boltzmann machine, with optional hidden qubits.
 
-    It is trained on the likelihood itself. `transform` gives the hidden qubits' means or, without
+    It is trained on the likelihood itself or, given shots in the X basis too, by matching the
+    moments of both bases: see :ref:`quantum_data`.
+
+    `transform` gives the hidden qubits' means or, without
     hidden qubits, each visible qubit's local field ``b + W s``. The learned Hamiltonian is in
     `biases_`, `couplings_` and `transverse_fields_`, with the hidden qubits last.
 
@@ -46,6 +57,94 @@ class QBM(DensityModel):
     hidden_layer_sizes: tuple[int, ...] | str = field(default=(), init=False)  # it has no network
     activation: str = field(default="tanh", init=False)
 
+    __metadata_request__fit = {"X_transverse": True}
+    _own_attributes = """\
+n_transverse_shots_ : int
+    Shots in the X basis that the fit used; 0 without `X_transverse`.
+"""
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        *,
+        X_transverse: ArrayLike | None = None,
+        X_val: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Train the machine on a table, or learn a Hamiltonian from shots in two bases.
+
+        Ctrl-C, or a sampler that fails, leaves this object fitted with the best weights so far.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Training rows: numbers, text and categories, with holes. Or shots in the Z basis.
+        y : None
+            Ignored.
+        X_transverse : {array-like, sparse matrix} of shape (n_shots, n_features), default=None
+            Any number of shots of the same state in the X basis, in the same two values as `X`:
+            the higher one is X = +1. They may have holes. The fit then matches moments by Newton's
+            method, on all rows. `max_iter` bounds its steps and `alpha` scales a weak prior; it
+            has no use for `gamma`, `learning_rate`, `batch_size` or `early_stopping`. For shots
+            of a real device choose ``sampler="ctqmc"``, which has no Trotter error.
+        X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
+            Validation rows. Without them, `validation_fraction` of `X` is held out. With
+            `X_transverse` they are only scored, for `history_`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Of the rows of `X`. Whole numbers are counts: a weight of 2 acts as a repeated row.
+            Other weights are relative, and their scale changes nothing.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        if X_transverse is None:
+            return super().fit(X, X_val=X_val, sample_weight=sample_weight)
+        self._check_two_bases()
+        draft, schedule = self._draft(keeps_fit=False), settings.make_schedule(self)
+        if schedule.coupling_penalty:
+            raise ValueError(
+                "With X_transverse every coupling matches its moment, so there is no "
+                "coupling_penalty. Pass the graph as connectivity instead."
+            )
+        rng, data = make_rng(self.random_state), draft._read(X, None, reset=True)
+        draft._prepare(data, sample_weight, False, rng)
+        shots.check_qubit_columns(draft.schema_, is_cut=self.binarize is not None)
+        stack = Stack(draft.coding_, **draft.architecture_)
+        measured = draft._two_bases(stack, X, X_transverse, sample_weight)
+        if measured.turned:
+            warnings.warn(
+                f"The mean X of {listing(measured.turned)} is below zero, so their transverse "
+                "fields are negative. transverse_fields_ holds their size; b and W are unaffected.",
+                stacklevel=2,
+            )
+        validation = None
+        if X_val is not None:
+            held_out = draft._coded(X_val).rows
+            validation = WeightedRows(held_out, np.ones(len(held_out.values)))
+        stack.weights["mean"][:] = stack.output.weights["centre"][:] = measured.z_mean
+        draft._n_transverse_shots_ = round(measured.x.weight.sum())
+
+        # Each step must be accurate by itself, which a sampler's training defaults are not.
+        with single_threaded_blas(), draft.sampler_.open(rng, training=False) as context:
+            settings.prepare_sampler(context, stack)
+            loop = MomentMatching(stack, measured, schedule, context, rng)
+            try:
+                loop.run(validation)
+            finally:
+                if loop.n_steps:
+                    draft._keep(loop, context.diagnostics(), partial=False)
+                    self.__dict__ = draft.__dict__
+        return self
+
+    @property
+    def n_transverse_shots_(self) -> int:
+        """Shots in the X basis that the fit used."""
+        check_is_fitted(self)
+        return vars(self).get("_n_transverse_shots_", 0)
+
     @property
     def biases_(self) -> np.ndarray:
         """The fields b, of shape (n_qubits,)."""
@@ -60,6 +159,28 @@ class QBM(DensityModel):
     def transverse_fields_(self) -> np.ndarray:
         """The fields gamma, of shape (n_qubits,). Small data barely identify them."""
         return self._hamiltonian()["gamma"][0]
+
+    def _check_two_bases(self) -> None:
+        if self._n_hidden():
+            raise ValueError(
+                "X_transverse needs n_hidden=0: the fit matches each qubit's moments to measured "
+                "ones, and hidden qubits have none."
+            )
+        if not check_option(self.quantum, "quantum", (True, False)) or self.objective == "qelbo":
+            raise ValueError(
+                'X_transverse is for learning gamma, which quantum=False and objective="qelbo" '
+                "hold fixed."
+            )
+
+    def _two_bases(self, stack: Stack, X: Any, X_transverse: Any, weight: Any) -> shots.TwoBases:
+        coordinates, z = shots.coordinates_of(stack), self._coded(X).rows.values
+        try:
+            table = self._read_X(X_transverse, reset=False)
+        except ValueError as error:
+            raise ValueError(f"X_transverse must be a table like X. {error}") from None
+        x = self.coding_.encode(shots.transverse_numbers(self.schema_, table))
+        both = shots.Shots.of(z, check_weight(weight, len(z))), shots.Shots.of(x)
+        return shots.TwoBases(*both, coordinates, [c.name for c in self.schema_.columns])
 
     def _hamiltonian(self) -> dict[str, np.ndarray]:
         stack = self._stack()

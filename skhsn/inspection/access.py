@@ -1,15 +1,14 @@
 """Find the model inside an estimator, and one layer inside the model."""
 
-from collections import Counter
 from typing import Any
 
-import numpy as np
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from skhsn._checks import check_count
-from skhsn.estimators.base import Inside, StackEstimator
+from skhsn.estimators.base import StackEstimator
 from skhsn.estimators.conditional import ConditionalHSN
+from skhsn.inspection.names import unit_names
 from skhsn.layers import Layer
 from skhsn.metrics import final_step
 
@@ -45,23 +44,3 @@ def read_layer(model: Any, X: Any, y: Any, layer: int | None, kind: type[Layer])
         raise ValueError(f"layer={layer} is not a {kind.__name__} layer; those are at {found}.")
     parameters = model.layer_parameters(X, *targets(model, y))[index]
     return Bunch(**parameters, layer=index, names=unit_names(model, index))
-
-
-def unit_names(model: StackEstimator, index: int) -> np.ndarray:
-    """The output layer's columns, numbered where one has several units, or else
-    ``z<layer>_<unit>``."""
-    layers, is_conditional = model.architecture_["layers"], isinstance(model, ConditionalHSN)
-    size = layers[index].size
-    if index < len(layers) - 1:  # a conditional model's z0 is X, which is not among its layers
-        return np.array([f"z{index + is_conditional}_{i}" for i in range(size)], object)
-    inside, names = Inside(model), [column.name for column in model.schema_.columns]
-    if is_conditional and model.schema_.names is None:
-        names = [f"y{j}" for j in range(len(names))]
-    owners = [names[inside.columns[j]] if j >= 0 else None for j in model.coding_.feature_columns]
-    counts, seen, units = Counter(owners), Counter[str | None](), []
-    for owner in owners:
-        k, seen[owner] = seen[owner], seen[owner] + 1
-        units.append(
-            f"hidden{k}" if owner is None else f"{owner}[{k}]" if counts[owner] > 1 else owner
-        )
-    return np.array(units, object)

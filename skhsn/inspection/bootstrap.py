@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
 from skhsn._checks import Seed, check_count, make_rng
+from skhsn.estimators.base import Inside
 from skhsn.estimators.settings import make_sampler
 from skhsn.inspection.access import fitted_model, targets
 from skhsn.inspection.hamiltonians import transverse_fields
@@ -32,7 +32,8 @@ def bootstrap_transverse_fields(
     """Each qubit's gamma, beside its initial value and its spread over bootstrap refits.
 
     Each refit has its own seed, trains on rows drawn with replacement, and validates on the rows
-    that were not drawn, so no copy of a training row decides when it stops.
+    that were not drawn, so no copy of a training row decides when it stops. All keep the model's
+    coding of the columns, so that they have the same qubits.
 
     The spread is not a confidence interval. Where the data say little, the initial value and the
     priors put every refit in the same place, whatever the truth: refit from another ``gamma=`` to
@@ -46,7 +47,7 @@ def bootstrap_transverse_fields(
     X : array-like of shape (n_samples, n_features)
         The training rows, which all count equally.
     y : array-like, default=None
-        The training targets of a `ConditionalHSN`. Other models ignore it.
+        The training targets of a `ConditionalHSN`, or labels under `label_weight`.
     layer : int, default=None
         A position in `layer_parameters`. None is the last quantum layer.
     n_refits : int, default=20
@@ -87,18 +88,22 @@ def bootstrap_transverse_fields(
             f"This model's sampler may use a QPU, and {n_refits} refits would each spend its "
             'budget again. Pass sampler="trotter" to refit locally, or sampler=model.sampler.'
         )
-    if targets(model, y) and y is None:
-        raise ValueError("Refitting a ConditionalHSN needs y.")
+    needs_y = bool(targets(model, y)) or vars(model).get("label_weight", 0) > 0
+    if needs_y and y is None:
+        raise ValueError(f"Refitting this {type(model).__name__} needs y.")
+    if getattr(model, "n_transverse_shots_", 0):
+        raise ValueError(
+            "This QBM was fitted with X_transverse, which these refits would lack. Use "
+            "standard_errors(model, X, X_transverse), or give the Display X_transverse."
+        )
     fields = transverse_fields(model, X, y, layer=layer)
     if (n_rows := len(fields.gamma)) < 2:
         raise ValueError("A bootstrap needs at least 2 rows.")
-    template = clone(model).set_params(verbose=False)
-    if sampler is not None:
-        template.set_params(sampler=sampler)
-    tables = [_by_rows(table) for table in (X, *targets(model, y))]
+    changes = {"verbose": False, "sampler": model.sampler if sampler is None else sampler}
+    data = _by_rows(X), _by_rows(y) if needs_y else None
     seeds = make_rng(random_state).integers(2**31, size=n_refits).tolist()
     refits = Parallel(n_jobs)(
-        delayed(_refit)(template, tables, n_rows, fields.layer, seed) for seed in seeds
+        delayed(_refit)(model, changes, data, n_rows, fields.layer, seed) for seed in seeds
     )
     return Bunch(**fields, refits=np.array(refits), interval=np.percentile(refits, [5, 95], axis=0))
 
@@ -113,12 +118,17 @@ def _by_rows(table: Any) -> Any:
     return table.tocsr() if sparse.issparse(table) else table
 
 
-def _refit(template: Any, tables: list[Any], n_rows: int, layer: int, seed: int) -> np.ndarray:
+def _refit(
+    model: Any, changes: dict[str, Any], data: tuple[Any, Any], n_rows: int, layer: int, seed: int
+) -> np.ndarray:
     rng, left_out = np.random.default_rng(seed), np.empty(0)
     while not len(left_out):  # a tiny table may be drawn whole
         drawn = rng.integers(n_rows, size=n_rows)
         left_out = np.setdiff1d(np.arange(n_rows), drawn)
-    train, held_out = ([_safe_indexing(t, rows) for t in tables] for rows in (drawn, left_out))
-    model = clone(template).set_params(random_state=int(rng.integers(2**31)))
-    model.fit(*train, **dict(zip(("X_val", "y_val"), held_out, strict=False)))
-    return transverse_fields(model, *tables, layer=layer).gamma.mean(axis=0)
+    X, y = data
+    train, held_out = (
+        (_safe_indexing(X, rows), None if y is None else _safe_indexing(y, rows))
+        for rows in (drawn, left_out)
+    )
+    twin = Inside(model).refit(train, held_out, random_state=int(rng.integers(2**31)), **changes)
+    return transverse_fields(twin, *data, layer=layer).gamma.mean(axis=0)

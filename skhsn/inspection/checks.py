@@ -11,7 +11,8 @@ from sklearn.utils import Bunch
 from skhsn._checks import Seed, check_count, make_rng
 from skhsn.estimators.base import Inside
 from skhsn.estimators.conditional import ConditionalHSN
-from skhsn.inspection.access import fitted_model, unit_names
+from skhsn.inspection.access import fitted_model
+from skhsn.inspection.names import unit_names
 
 
 def likelihood_bounds(
