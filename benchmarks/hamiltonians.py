@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -162,13 +161,13 @@ def _peers(shots: tuple, truth: Hamiltonian, goal: float) -> dict[str, Callable[
                         peer.theta = optimiser.step(peer.theta, *loss(peer.theta)[1:])
             except _Reached:
                 return
-            warnings.warn("The peer never reached our error.", stacklevel=1)
+            raise RuntimeError("The peer never reached our error, so its time says nothing.")
 
         return run
 
     return {
         "qbmkit's Adam": solver(qbm.optim.Adam(lr=0.1), 200),
-        "qbmkit's natural gradient": solver(qbm.optim.NaturalGradient(lr=1.0), 10),
+        "qbmkit's natural gradient": solver(qbm.optim.NaturalGradient(lr=0.8), 12),
         "scipy's L-BFGS on qbmkit's states": solver(None),
     }
 

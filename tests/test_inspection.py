@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skhsn import QBM, VAE, BMp, ConditionalHSN, QBMh, QVAEh, TransverseIsing
 from skhsn.datasets import make_prototypes
+from skhsn.estimators.base import Inside
 from skhsn.inspection import (
     bootstrap_transverse_fields,
     couplings,
@@ -161,13 +162,13 @@ def test_statistics_of_continuous_and_conditional_models(conditional, inputs, X)
 
 def test_no_bootstrap_row_is_on_both_sides(monkeypatch):
     X = np.random.default_rng(0).normal(size=(60, 3))
-    model, fit, sides = QBM(max_iter=1).fit(X), QBM.fit, []
+    model, refit, sides = QBM(max_iter=1).fit(X), Inside.refit, []
 
-    def recording_fit(self, X, *, X_val):
-        sides.append((X[:, 0], X_val[:, 0]))
-        return fit(self, X, X_val=X_val)
+    def recording_refit(self, train, held_out, **changes):
+        sides.append((train[0][:, 0], held_out[0][:, 0]))
+        return refit(self, train, held_out, **changes)
 
-    monkeypatch.setattr(QBM, "fit", recording_fit)
+    monkeypatch.setattr(Inside, "refit", recording_refit)
     bootstrap_transverse_fields(model, X, n_refits=3, random_state=0)
     assert len({tuple(train) for train, _ in sides}) == 3
     for train, held_out in sides:

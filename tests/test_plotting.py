@@ -14,6 +14,9 @@ from skhsn.datasets import make_prototypes
 from skhsn.inspection import transverse_fields
 from skhsn.plotting import (
     CouplingDisplay,
+    EdgeDisplay,
+    HamiltonianDisplay,
+    LoadingsDisplay,
     LatentSpaceDisplay,
     SampleStatisticsDisplay,
     TrainingCurveDisplay,
@@ -56,9 +59,12 @@ def test_names_appear_as_typed(model, X):
     for display in (
         LatentSpaceDisplay.from_estimator(model, X, AWKWARD * 10),
         CouplingDisplay.from_estimator(model, X),
+        LoadingsDisplay.from_estimator(model, X),
+        HamiltonianDisplay.from_estimator(QBM(max_iter=2).fit(X), X),
         TransverseFieldDisplay.from_estimator(model, X, n_refits=2),
     ):
         assert set(AWKWARD) <= drawn_text(display)
+    assert "<b>  –  $1 to $2" in drawn_text(EdgeDisplay.from_estimator(model, X))
 
 
 def test_displays_draw_on_the_given_axes_and_again_on_new_ones(model, X):
@@ -66,6 +72,8 @@ def test_displays_draw_on_the_given_axes_and_again_on_new_ones(model, X):
         lambda ax: LatentSpaceDisplay.from_estimator(model, X, ax=ax),
         lambda ax: TrainingCurveDisplay.from_estimator(model, ax=ax),
         lambda ax: SampleStatisticsDisplay.from_estimator(model, X, ax=ax),
+        lambda ax: EdgeDisplay.from_estimator(model, X, ax=ax),
+        lambda ax: LoadingsDisplay.from_estimator(model, X, ax=ax),
         lambda ax: CouplingDisplay.from_estimator(model, X, ax=ax),
         lambda ax: TransverseFieldDisplay.from_estimator(model, X, n_refits=2, ax=ax),
     ):
@@ -115,12 +123,56 @@ def test_statistics_put_the_data_on_the_horizontal_axis(model, X):
     np.testing.assert_allclose(covariances, expected, atol=1e-12)
 
 
-def test_zero_coupling_is_neutral_and_wide_matrices_stay_readable():
-    W = np.diag(np.full(199, 0.3), 1)
-    display = CouplingDisplay(Bunch(mean=W + W.T, names=[f"c{i}" for i in range(200)])).plot()
-    assert display.image_.get_clim() == (-0.3, 0.3)
-    labels = [label.get_text() for label in display.ax_.get_yticklabels()]
-    assert labels == [f"c{i}" for i in display.ax_.get_yticks()] and len(labels) <= 40
+@pytest.mark.parametrize("side", [None, 5])
+def test_wide_heat_maps_are_clustered_and_their_names_never_overlap(side):
+    module = np.random.default_rng(0).permutation(200) % 5
+    names = np.array([f"gene{i}" for i in range(200)])
+    W = 0.3 * (module[:, None] == module) * (1 - np.eye(200))
+    for display, values in (
+        (CouplingDisplay(Bunch(mean=W, names=names)), W.sum(axis=1)),
+        (LoadingsDisplay(Bunch(weight=0.3 * np.eye(5)[module], names=names)), np.full(200, 0.3)),
+    ):
+        ax = side and plt.subplots(figsize=(side, side), layout="constrained")[1]
+        display.plot(ax).figure_.draw_without_rendering()
+        assert np.count_nonzero(np.diff(module[display.order_])) == 4
+        assert display.image_.get_clim() == (-0.3, 0.3)
+        np.testing.assert_allclose(display.image_.get_array().sum(axis=1), values[display.order_])
+        labels, ticks = display.ax_.get_yticklabels(), display.ax_.get_yticks()
+        assert [label.get_text() for label in labels] == names[display.order_][ticks].tolist()
+        assert len(labels) == 200 or side
+        heights = [label.get_window_extent().y0 * 72 / display.figure_.dpi for label in labels]
+        assert np.abs(np.diff(heights)).min() >= labels[0].get_fontsize() >= 5
+
+
+def test_legends_stay_off_the_data_and_on_the_page(model, X):
+    for display in (
+        LatentSpaceDisplay.from_estimator(model, X, [f"a long class name {k}" for k in range(20)] * 3),
+        TrainingCurveDisplay.from_estimator(model),
+        SampleStatisticsDisplay.from_estimator(model, X),
+    ):
+        display.figure_.draw_without_rendering()
+        legend = display.ax_.get_legend().get_window_extent()
+        assert not legend.overlaps(display.ax_.bbox)
+        assert display.figure_.bbox.count_contains(legend.corners()) == 4
+
+
+def test_bars_are_95_percent_intervals_and_unbounded_ones_leave_the_axes():
+    X, X_transverse = np.random.default_rng(0).random((2, 500, 3)) < [[[0.5]], [[0.8]]]
+    qbm = QBM(sampler="ctqmc", random_state=0).fit(X, X_transverse=X_transverse)
+    whole = HamiltonianDisplay.from_estimator(qbm, X, X_transverse)
+    fields = TransverseFieldDisplay.from_estimator(qbm, X, X_transverse=X_transverse)
+    pairs = EdgeDisplay.from_estimator(qbm, X, X_transverse=X_transverse)
+    for bars, axis, centre, error in (
+        (whole.intervals_[0], 1, qbm.biases_, whole.errors.b),
+        (whole.intervals_[2], 1, *(W[np.triu_indices(3, 1)] for W in (qbm.couplings_, whole.errors.W))),
+        (fields.intervals_, 0, qbm.transverse_fields_, whole.errors.gamma),
+        (pairs.intervals_, 0, pairs.edges.weight, pairs.edges.standard_error),
+    ):
+        ends = np.array(bars.get_segments())[:, :, axis].T
+        np.testing.assert_allclose(ends, [centre - 1.96 * error, centre + 1.96 * error])
+    whole.errors.gamma[0] = np.inf
+    (_, low), (_, high) = whole.plot().intervals_[1].get_segments()[0]
+    assert low < whole.ax_.get_ylim()[0] < whole.ax_.get_ylim()[1] < high
 
 
 def test_bad_input_is_named(model, X):
@@ -130,6 +182,8 @@ def test_bad_input_is_named(model, X):
         (ValueError, "components", lambda: embed(model, X, components=1)),
         (ValueError, "inconsistent", lambda: embed(model, X, [0, 1])),
         (ValueError, "20 classes", lambda: embed(model, X, np.arange(60).astype(str))),
+        (ValueError, "max_edges", lambda: EdgeDisplay.from_estimator(model, X, max_edges=0)),
+        (ValueError, "cluster", lambda: CouplingDisplay.from_estimator(model, X, cluster="yes")),
         (TypeError, "transform", lambda: embed(None, X)),
         (TypeError, "Axes", lambda: embed(model, X, ax=plt.figure())),
         (TypeError, "skhsn model", lambda: TrainingCurveDisplay.from_estimator(X)),

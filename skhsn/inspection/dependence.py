@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from skhsn.layers.gaussian import complete
 
 _MAX_FILLS, _FILL_TOLERANCE = 50, 0.05  # of EM, which stops at changes this small beside the noise
+_HOLE_POWER = 0.3  # lower undercovers where a third of the cells are missing
 _REDRAWS, _SWEEPS = 16, 2  # of missing spins; the later half of the fits are averaged
 
 
@@ -56,7 +57,7 @@ def ising_couplings(
         estimate[own, node] = gain * slopes[own, node]
         error[own, node] = gain * np.sqrt(np.maximum(inverse.diagonal() - inverse**2 @ penalty, 0))
     with np.errstate(divide="ignore", invalid="ignore"):
-        error = error[:n] * np.sqrt(n_rows / (known.T @ mass))
+        error = error[:n] * np.sqrt(n_rows / (known.T @ mass)) * _cost_of_holes(known, weight)
     error = np.nan_to_num(error + error.T, nan=np.inf, posinf=np.inf) / 2
     return (estimate[:n] + estimate[:n].T) / 2, error
 
@@ -87,8 +88,9 @@ def partial_correlations(
     # The residuals' degrees of freedom, as a share of the rows.
     free = max(n_rows - 1 - (1 - left).sum(), 0) ** 2 / max(n_rows - 1 - (1 - left**2).sum(), 1e-9)
     together = n_rows if known.all() else (known[:, :n].T * weight) @ known[:, :n]
+    spread = (1 + 1e-9 - correlation**2) * _cost_of_holes(known, weight)
     with np.errstate(divide="ignore"):
-        return correlation, (1 + 1e-9 - correlation**2) / np.sqrt(together * min(1, free / n_rows))
+        return correlation, spread / np.sqrt(together * min(1, free / n_rows))
 
 
 def normal_scores(numbers: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -98,6 +100,11 @@ def normal_scores(numbers: np.ndarray, weight: np.ndarray) -> np.ndarray:
     mass = np.bincount(index, weight[known])
     scores[known] = ndtri((mass.cumsum() - mass / 2) / mass.sum())[index]
     return scores
+
+
+def _cost_of_holes(known: np.ndarray, weight: np.ndarray) -> float:
+    """Holes in the other columns also widen a pair's error; the power is from simulations."""
+    return np.average(known.mean(axis=1), weights=weight) ** -_HOLE_POWER
 
 
 def _ridge(n_predictors: np.ndarray | int, n_rows: np.ndarray | float) -> np.ndarray:

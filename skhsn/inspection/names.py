@@ -9,7 +9,7 @@ from skhsn.columns import Column, Trees
 from skhsn.estimators.base import Inside
 from skhsn.estimators.conditional import ConditionalHSN
 
-_MAX_LISTED_LEVELS = 2
+_MAX_LISTED_LEVELS = 3
 
 
 def unit_names(model: Any, index: int) -> np.ndarray:
@@ -80,8 +80,6 @@ def _contrast(name: str, column: Column, down: Sequence[Any], up: Sequence[Any])
 
 
 def _some(levels: Sequence[Any]) -> str:
-    shown, n_more = (
-        "/".join(map(str, levels[:_MAX_LISTED_LEVELS])),
-        len(levels) - _MAX_LISTED_LEVELS,
-    )
-    return f"{shown}/{n_more} more" if n_more > 0 else shown
+    if len(levels) > _MAX_LISTED_LEVELS:
+        return f"{levels[0]}/{len(levels) - 1} more"
+    return "/".join(map(str, levels))

@@ -9,12 +9,16 @@ from importlib.util import find_spec
 if find_spec("matplotlib") is None:
     raise ImportError('skhsn.plotting needs matplotlib: pip install "skhsn[plot]".')
 
+from skhsn.plotting.columns import EdgeDisplay, LoadingsDisplay
 from skhsn.plotting.fit import LatentSpaceDisplay, SampleStatisticsDisplay, TrainingCurveDisplay
-from skhsn.plotting.hamiltonians import CouplingDisplay, TransverseFieldDisplay
+from skhsn.plotting.hamiltonians import CouplingDisplay, HamiltonianDisplay, TransverseFieldDisplay
 
 __all__ = [
     "CouplingDisplay",
+    "EdgeDisplay",
+    "HamiltonianDisplay",
     "LatentSpaceDisplay",
+    "LoadingsDisplay",
     "SampleStatisticsDisplay",
     "TrainingCurveDisplay",
     "TransverseFieldDisplay",

@@ -13,7 +13,7 @@ from sklearn.utils import Bunch, check_array, check_consistent_length, column_or
 from skhsn._checks import Seed, check_count
 from skhsn.inspection import sample_statistics
 from skhsn.inspection.access import check_model
-from skhsn.plotting.display import AS_TYPED, Display
+from skhsn.plotting.display import Display, legend_above, legend_beside, length_of_names
 
 _MAX_CLASSES = 20
 _MARKERS = "o^sDvPX"  # 7 of them against 10 colours, so that no two classes share both
@@ -89,10 +89,14 @@ class LatentSpaceDisplay(Display):
         check_consistent_length(X, labels)
         return cls(check_array(estimator.transform(X)), labels, components).plot(ax)
 
+    def _figure_size(self) -> tuple[float, float]:
+        is_text = self.labels is not None and np.asarray(self.labels).dtype.kind not in "iuf"
+        return 6.4 + (length_of_names(np.unique(np.array(self.labels, str))) if is_text else 0), 4.8
+
     def _draw(self, ax: Axes) -> None:
         points, (x_label, y_label) = self._points()
         ax.set(xlabel=x_label, ylabel=y_label)
-        size = float(np.clip(8000 / points.shape[1], 2, 24))
+        size = _point_size(points.shape[1])
         style: dict[str, Any] = {"s": size, "alpha": 0.7, "linewidths": 0}
         if self.labels is None:
             self.scatters_ = [ax.scatter(*points, **style)]
@@ -113,10 +117,7 @@ class LatentSpaceDisplay(Display):
             ax.scatter(*points[:, index == k], marker=_MARKERS[k % len(_MARKERS)], **style)
             for k in range(len(classes))
         ]
-        # Names go in afterwards, because a legend may skip one that starts with an underscore.
-        legend = ax.legend(self.scatters_, [" "] * len(classes), markerscale=(36 / size) ** 0.5)
-        for text, name in zip(legend.get_texts(), classes, strict=True):
-            text.set(text=str(name), **AS_TYPED)
+        legend_beside(ax, self.scatters_, classes.tolist(), markerscale=(36 / size) ** 0.5)
 
     def _points(self) -> tuple[np.ndarray, list[str]]:
         """Coordinates of shape (2, n_samples), and the names of the two axes."""
@@ -183,7 +184,7 @@ class TrainingCurveDisplay(Display):
             best = epoch[np.nanargmax(validation)]
             ax.axvline(best, color="grey", linestyle=":", label="best on validation")
         ax.set(xlabel="epoch", ylabel="log-likelihood per row (nats)")
-        ax.legend()
+        legend_above(ax)
 
 
 @dataclass(eq=False, repr=False)
@@ -262,9 +263,13 @@ class SampleStatisticsDisplay(Display):
             "means": [side.mean for side in sides],
         }
         self.scatters_ = [
-            ax.scatter(x, y, s=18, marker=marker, alpha=0.7, linewidths=0, label=name)
+            ax.scatter(x, y, s=_point_size(len(x)), marker=marker, alpha=0.7, lw=0, label=name)
             for (name, (x, y)), marker in zip(groups.items(), _MARKERS, strict=False)
         ]
         ax.axline((0, 0), slope=1, color="grey", linewidth=0.8, zorder=0)
         ax.set(xlabel="in the data", ylabel="in the model's samples")
-        ax.legend(loc="upper left")
+        legend_above(ax)
+
+
+def _point_size(n_points: int) -> float:
+    return float(np.clip(8000 / max(1, n_points), 4, 24))
