@@ -16,8 +16,8 @@ from skhsn.plotting import (
     CouplingDisplay,
     EdgeDisplay,
     HamiltonianDisplay,
-    LoadingsDisplay,
     LatentSpaceDisplay,
+    LoadingsDisplay,
     SampleStatisticsDisplay,
     TrainingCurveDisplay,
     TransverseFieldDisplay,
@@ -146,7 +146,9 @@ def test_wide_heat_maps_are_clustered_and_their_names_never_overlap(side):
 
 def test_legends_stay_off_the_data_and_on_the_page(model, X):
     for display in (
-        LatentSpaceDisplay.from_estimator(model, X, [f"a long class name {k}" for k in range(20)] * 3),
+        LatentSpaceDisplay.from_estimator(
+            model, X, [f"a long class name {k}" for k in range(20)] * 3
+        ),
         TrainingCurveDisplay.from_estimator(model),
         SampleStatisticsDisplay.from_estimator(model, X),
     ):
@@ -164,7 +166,11 @@ def test_bars_are_95_percent_intervals_and_unbounded_ones_leave_the_axes():
     pairs = EdgeDisplay.from_estimator(qbm, X, X_transverse=X_transverse)
     for bars, axis, centre, error in (
         (whole.intervals_[0], 1, qbm.biases_, whole.errors.b),
-        (whole.intervals_[2], 1, *(W[np.triu_indices(3, 1)] for W in (qbm.couplings_, whole.errors.W))),
+        (
+            whole.intervals_[2],
+            1,
+            *(W[np.triu_indices(3, 1)] for W in (qbm.couplings_, whole.errors.W)),
+        ),
         (fields.intervals_, 0, qbm.transverse_fields_, whole.errors.gamma),
         (pairs.intervals_, 0, pairs.edges.weight, pairs.edges.standard_error),
     ):

@@ -321,7 +321,9 @@ class HamiltonianDisplay(Display):
         places = np.split(np.arange(len(names)), np.cumsum([len(part) for part in values[:-1]]))
         self.points_, self.intervals_ = [], []
         for k, (key, at, part) in enumerate(zip(groups, places, values, strict=True)):
-            self.intervals_.append(ax.vlines(at, ends[0, at], ends[1, at], colors=f"C{k}", lw=4, alpha=0.35))
+            self.intervals_.append(
+                ax.vlines(at, ends[0, at], ends[1, at], colors=f"C{k}", lw=4, alpha=0.35)
+            )
             self.points_ += ax.plot(at, part, ".", color=f"C{k}", label=key if len(at) else None)
         ax.axhline(0, color="k", lw=0.8, zorder=0)
         name_ticks(ax.xaxis, names, rotation=90)

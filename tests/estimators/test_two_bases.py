@@ -241,7 +241,9 @@ def test_a_fit_that_is_cut_short_keeps_what_it_has():
         assert model.n_iter_ == 2
         np.testing.assert_allclose(moments(learned(model), 5), measured(Z, X), atol=0.01)
     with pytest.warns(ConvergenceWarning, match="limit of 0.99"):
-        coarse = QBM(sampler="exact", n_slices=1, random_state=0).fit(Z / 1, X_transverse=np.where(np.arange(2000)[:, None] % 2, X, 1))
+        coarse = QBM(sampler="exact", n_slices=1, random_state=0).fit(
+            Z / 1, X_transverse=np.where(np.arange(2000)[:, None] % 2, X, 1)
+        )
     with pytest.warns(UserWarning, match="1 slices"):
         standard_errors(coarse, Z, X)
 
