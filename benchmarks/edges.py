@@ -23,7 +23,7 @@ def coverage(n_rows: int, holes: float) -> None:
     for _ in range(10):
         X, W = sparse_ising(40, n_rows, rng)
         X[rng.random(X.shape) < holes] = np.nan
-        found = edges(BMp(max_iter=1, random_state=0).fit(X), X)  # edges takes only its coding
+        found = edges(BMp(random_state=0).partial_fit(X), X)  # edges takes only its coding
         truth = W[tuple([int(name[1:]) for name in found[key]] for key in ("first", "second"))]
         covered.extend(abs(found.weight - truth) < 1.96 * found.standard_error)
         linked.extend(truth != 0)

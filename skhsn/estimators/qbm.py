@@ -128,8 +128,10 @@ n_transverse_shots_ : int
         draft._n_transverse_shots_ = round(measured.x.weight.sum())
 
         # Each step must be accurate by itself, which a sampler's training defaults are not.
-        with single_threaded_blas(), draft.sampler_.open(rng, training=False) as context:
-            settings.prepare_sampler(context, stack)
+        with (
+            single_threaded_blas(),
+            settings.open_sampler(draft.sampler_, stack, rng, training=False) as context,
+        ):
             loop = MomentMatching(stack, measured, schedule, context, rng)
             try:
                 loop.run(validation)

@@ -66,11 +66,11 @@ def make_sampler(model: Any) -> samplers.Sampler:
 
 @contextmanager
 def open_sampler(
-    sampler: samplers.Sampler, stack: Stack, rng: np.random.Generator
+    sampler: samplers.Sampler, stack: Stack, rng: np.random.Generator, training: bool = True
 ) -> Iterator[samplers.Context]:
     """A context that has accepted every Boltzmann layer. Without any, no device is opened."""
     machines = [layer for layer in stack.layers if isinstance(layer, BoltzmannMachine)]
-    with sampler.open(rng, training=True) if machines else samplers.Context() as context:
+    with sampler.open(rng, training=training) if machines else samplers.Context() as context:
         for layer in machines:
             layer.prepare(context)
         yield context

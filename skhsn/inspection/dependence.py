@@ -46,6 +46,7 @@ def ising_couplings(
 
     spread = np.sqrt(mass * (1 - np.tanh(design @ slopes) ** 2)).astype(np.float32)
     estimate, error = np.zeros((2, *used.shape))
+    whole_rows = n_rows * np.average(known.mean(axis=1), weights=weight) ** 2
     by_column = np.ascontiguousarray(design.T, np.float32)
     for node in range(n):
         own = np.flatnonzero(used[:, node])
@@ -53,7 +54,7 @@ def ising_couplings(
         inverse = np.linalg.inv(weighted @ weighted.T + np.diag(penalty))
         passed = np.maximum(1 - penalty * inverse.diagonal(), 1e-9)
         # Logistic slopes come out too large, by about the share of the rows that they use up.
-        gain = (1 - passed.sum() / (n_rows[node] + 1)) / passed
+        gain = max(1 - passed.sum() / whole_rows[node], 0.5) / passed
         estimate[own, node] = gain * slopes[own, node]
         error[own, node] = gain * np.sqrt(np.maximum(inverse.diagonal() - inverse**2 @ penalty, 0))
     with np.errstate(divide="ignore", invalid="ignore"):

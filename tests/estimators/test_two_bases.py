@@ -275,3 +275,9 @@ def test_bad_input_is_named_and_leaves_the_model_intact(model):
         standard_errors(BMp(max_iter=1).fit(Z), Z)
     with pytest.raises(ValueError, match="standard_errors"):
         bootstrap_transverse_fields(model, Z)
+
+
+def test_a_qpu_is_calibrated_and_its_time_is_counted(api):
+    model = QBM(sampler="dwave", random_state=0).fit(Z[:200], X_transverse=X[:200])
+    assert np.abs(moments(learned(model), 5) - measured(Z[:200], X[:200])).max() < 2 / 200**0.5
+    assert model.qpu_seconds_ > 0
