@@ -97,7 +97,8 @@ _PARAMETERS = {
     "coupling_penalty": (
         'float or "auto"',
         "Sparsity penalty on the output layer's couplings, in nats per row: L1 near zero, tapering "
-        'beyond 0.1. "auto" is 0 up to 20 columns, and ``0.5 / sqrt(n_samples)`` beyond.',
+        'beyond 0.1. "auto" keeps the shared couplings that stand out from their own sampling '
+        "noise, by a threshold chosen from the data, and holds the others at 0.",
     ),
     "max_iter": (
         'int or "auto"',

@@ -10,6 +10,7 @@ from skhsn.layers.weights import WeightVector
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _AVERAGED_SHARE = 0.1  # of the steps so far
 _TAPER = 0.1  # the L1 penalty halves at this size, so that it spares real couplings
+_FADED = 1e-4  # the average of a weight that is held at 0 ends there, so that sweeps can skip it
 _STATE = ("current", "anchor", "mean", "square", "average")
 
 
@@ -27,7 +28,7 @@ class Adam:
         if np.isfinite(self.weights.gradient @ self.weights.gradient):
             arrays = (self.current, self.anchor, self.mean, self.square, self.average)
             settings = (self.n_steps, rate, prior_weight, l1_penalty)
-            _step(*arrays, self.weights.gradient, self.traits, *settings)
+            _step(*arrays, self.weights.gradient, self.weights.penalty, self.traits, *settings)
 
     def reset(self, vector: np.ndarray) -> None:
         self.current[:] = self.average[:] = vector
@@ -49,6 +50,7 @@ def _step(
     square: np.ndarray,
     average: np.ndarray,
     gradient: np.ndarray,
+    own_penalty: np.ndarray,
     traits: np.ndarray,
     count: int,
     rate: float,
@@ -65,6 +67,7 @@ def _step(
         # Both penalties act by their proximal maps, which are stable at any strength.
         moved = current[i] + size * (mean[i] * mean_scale + precision * anchor[i])
         penalty = l1_penalty * traits[1, i] / (1 + abs(average[i]) / _TAPER)
-        shrunk = max(abs(moved) - size * penalty, 0.0)
+        shrunk = max(abs(moved) - size * (penalty + own_penalty[i]), 0.0)
         current[i] = np.copysign(shrunk, moved) / (1 + size * precision)
-        average[i] += blend * (current[i] - average[i])
+        blended = average[i] + blend * (current[i] - average[i])
+        average[i] = 0.0 if shrunk == 0 and abs(blended) < _FADED else blended

@@ -95,9 +95,11 @@ class TrainingLoop:
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
         self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
         self.n_rows, self.dependence = total + n_seen, np.inf
-        self.l1_penalty = schedule.coupling_penalty
-        if self.l1_penalty is None:
-            self.l1_penalty = tuning.automatic_l1(stack.output.size, total + n_seen)
+        self.bound.training = self.bound.training._replace(
+            n_rows=self.n_rows,
+            alpha=schedule.alpha,
+            chooses_penalty=schedule.coupling_penalty is None,
+        )
         self._order = np.empty(0, np.int64)
 
     @property
@@ -152,6 +154,16 @@ class TrainingLoop:
         elif schedule.max_iter and self.n_steps == planned and not stale and self._is_climbing():
             message = f"Training was still improving after max_iter={schedule.max_iter} passes."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if len(self.stack.layers) == 1 and not self.stack.decoders[0].n_inputs:
+            self._finish()
+
+    def _finish(self) -> None:
+        stack, n_steps = self.stack, min(self.n_steps // 2, tuning.FINISHING_STEPS)
+        stack.all_weights.vector[:], theta = self.best, stack.decoders[0].weights["bias"]
+        values, weight = self.data.rows.values, self.data.weight / self.data.weight.sum()
+        training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS)
+        theta[:] = stack.output.finish(theta.copy(), values, weight, n_steps, training)
+        self.best = stack.all_weights.vector.copy()
 
     def run_epoch(self) -> None:
         """One pass, for data that comes in pieces. Small batches and old models move less."""
@@ -189,10 +201,9 @@ class TrainingLoop:
             batch, self._order = self._order[: self.batch_size], self._order[self.batch_size :]
             rows, weight = rows.take(batch), np.ones(len(batch))
         self.bound.evaluate(rows, weight / weight.sum())
-        assert self.l1_penalty is not None
         evidence = (self.n_rows, progress, self.dependence, self.stack.n_observed)
         prior = self.schedule.alpha * tuning.prior_weight(*evidence)
-        self.adam.step(pace * self.learning_rate, prior, self.l1_penalty)
+        self.adam.step(pace * self.learning_rate, prior, self.schedule.coupling_penalty or 0.0)
         self.n_steps += 1
         if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:
             raise _Diverged

@@ -20,6 +20,7 @@ ANCESTOR_EFFORT = 1 / 256  # they are weakly coupled, so a short anneal draws th
 TABLE_LIFETIME = 4  # steps; longer saves tables, and lets the weights of states lag
 YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot undo the rest
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
+FINISHING_STEPS, FINISHING_ROWS = 120, 512  # more set the odds of a lone machine's wells closer
 CHECKED_CELLS = 2**16  # more make validation steadier, and slower
 VALIDATION_EFFORT = 1 / 8
 
@@ -44,12 +45,6 @@ def prior_weight(n_rows: float, progress: float, dependence: float, n_inputs: in
     doubt = 1 + 30 / (1 + (max(dependence, 0) / 2) ** 4)
     doubt *= 1 + min(20 * n_inputs / n_rows, 10) ** 2
     return doubt * min(1, 200 / n_rows) ** (0.6 + 1.6 * progress) / n_rows
-
-
-def automatic_l1(n_units: int, n_rows: float) -> float:
-    """Half the sampling noise of a correlation. On a wide table that also leaves the collective
-    modes, which would take many small couplings, to the latent layers."""
-    return 0.5 * (n_units > 20) / np.sqrt(n_rows)
 
 
 def automatic_particles(n_features: int) -> int:

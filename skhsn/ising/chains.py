@@ -27,6 +27,7 @@ from skhsn.ising.moves import NO_MOVES, Moves
 NO_LANES = np.empty((0, LANES), np.float32)
 _NO_ROWS, _NO_SUMS = np.empty(0, np.int64), np.empty((0, 0))
 NO_TALLY = (NO_LANES, _NO_ROWS, _NO_ROWS, _NO_SUMS, _NO_SUMS, _NO_SUMS)
+_LONGEST_REST = 24  # transitions; fewer leave the well nearest the centre too heavy
 _TEMPERED_GAMMA = 3.0  # enough for a line to forget its clamp; more costs kinks
 
 
@@ -111,9 +112,13 @@ class Chains(ABC):
         With the strength `start` before the first, a forward run adds
         (strengths[k] - strengths[k - 1]) V and then moves at strengths[k], for k upward. A reverse
         run goes downward: it moves by the time-reversed transition at strengths[k], then
-        subtracts that term.
+        subtracts that term. Chains whose moves have wells rest at strength 1, the more after a
+        longer anneal, as the wells' odds are far from right until then.
         """
         self._update_means()
+        if len(self.flips[3]) and len(strengths) and strengths[-1] == 1:
+            n_resting = min(_LONGEST_REST, len(strengths) ** 2 // 6)
+            strengths = np.append(strengths, np.ones(n_resting))
         log_weight = np.empty((self.n_blocks, LANES), np.float32)
         self._advance(strengths, reverse, log_weight, start=start)
         return self._per_chain(log_weight)
@@ -127,6 +132,13 @@ class Chains(ABC):
         """Give each `replaced` chain a copy of its parent's path. Each keeps its own generator."""
         copies = self.paths[parents // LANES, ..., parents % LANES]
         self.paths[replaced // LANES, ..., replaced % LANES] = copies
+
+    def overwrite(self, spins: np.ndarray) -> None:
+        """Flip whole lines so that slice 0 agrees with `spins`, wherever that is not 0."""
+        wanted = to_lanes(spins)
+        signs = wanted * self.spins_at(np.zeros(self.n_blocks))
+        signs += wanted == 0
+        self.flip(signs)
 
     def settle(self, n_sweeps: int) -> None:
         """Move `n_sweeps` times at strength 1."""

@@ -28,6 +28,7 @@ from skhsn.ising.blocks import Links, coupling_at, forked, mean_field, neighbour
 # _FLAT is the spin of a line that may flip, else 0. _BASE is its field at strength 0, and _EXTRA
 # what full strength adds to that.
 AVERAGE, SIGN, _FLAT, _BASE, _EXTRA, _MASKED, WORK_ROWS = range(7)
+_MAX_JUMPS = 4  # per transition, and one per well up to that; each costs a classical sweep
 STRONG_COUPLING = 0.4  # a weaker pair mixes by single flips; less tries more moves in vain
 
 # Set m has the qubits member[start[m]:start[m + 1]]. The links list the couplings inside each set,
@@ -118,7 +119,8 @@ def _jump(
     """
     n_wells, n = wells.shape
     origin = _nearest_well(wells, work, 0.0)
-    target = (draws[0] * n_wells - 0.5 + 12582912.0) - 12582912.0  # rounds down
+    target = (draws[0] * (n_wells - 1) - 0.5 + 12582912.0) - 12582912.0  # rounds down
+    target = where(target < origin, target, target + 1.0)
     for qubit in range(n):
         here = there = zeros()
         for well in range(n_wells):
@@ -178,13 +180,11 @@ def _flip_some(
     work: np.ndarray,
 ) -> Vector:
     n, wells, generator = sites.shape[2], flips[3], forked(state, block)
-    n_free = zeros()
+    jumps, n_free = forked(state, block), zeros()
     for qubit in range(n):
         n_free += where(site(sites, block, qubit)[2] == 0.0, 1.0, 0.0)
     if not any_lane(n_free > 0.0):
         return zeros()
-    choice, generator = next_uniform(generator)
-    chance, generator = next_uniform(generator)
     for qubit in range(n):
         b, _, clamp = site(sites, block, qubit)
         average, centre_field = load(work, AVERAGE * n + qubit), mean_field(means, block, qubit)
@@ -199,7 +199,10 @@ def _flip_some(
         if (turn == 0) != backward:
             change += _flip_sets(links, flips, generator, block, strength, backward, work, n)
         elif len(wells) > 1:
-            change += _jump(links, wells, (choice, chance), block, strength, work)
+            for _ in range(min(len(wells), _MAX_JUMPS)):
+                choice, jumps = next_uniform(jumps)
+                chance, jumps = next_uniform(jumps)
+                change += _jump(links, wells, (choice, chance), block, strength, work)
     return change
 
 

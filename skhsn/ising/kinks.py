@@ -8,8 +8,13 @@ MIN_KINK_WEIGHT = 1e-30
 
 def kink_weight(gamma: np.ndarray, n_slices: int | None) -> np.ndarray:
     """The factor that each kink contributes to a path's weight."""
-    weight = gamma if n_slices is None else np.tanh(gamma / n_slices)
-    return np.where(weight > MIN_KINK_WEIGHT, weight, 0.0)
+    weight = np.array(gamma, np.float64)
+    if n_slices is not None:
+        weight /= n_slices
+        np.tanh(weight, out=weight)
+    if weight.size and weight.min() <= MIN_KINK_WEIGHT:
+        weight[weight <= MIN_KINK_WEIGHT] = 0
+    return weight
 
 
 def transverse_moment(
@@ -19,7 +24,9 @@ def transverse_moment(
 
     If `kinks` is a weighted sum over paths whose weights add up to `mass`, so is the result.
     """
-    x = kinks / np.where(weight > MIN_KINK_WEIGHT, weight, np.inf)
+    per_kink = 1 / np.where(weight > MIN_KINK_WEIGHT, weight, np.inf)
     if n_slices is None:
-        return x
-    return (x - weight * kinks) / n_slices + weight * mass  # agreeing slices depend on gamma too
+        return kinks * per_kink
+    per_kink -= weight  # slices that agree have a weight that depends on gamma too
+    per_kink /= n_slices
+    return kinks * per_kink + weight * mass

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import entr
 
 from skhsn._numerics.compile import kernel
-from skhsn._numerics.lanes import LANES, exp, from_lanes, load, store, to_lanes
+from skhsn._numerics.lanes import LANES, exp, from_lanes, store, to_lanes
 from skhsn.ising.batch import Graph, IsingBatch
 from skhsn.ising.blocks import Links, neighbour_sum
 from skhsn.ising.flips import STRONG_COUPLING
@@ -26,6 +26,7 @@ _MAX_WELLS = 12
 _WELL_RANGE = 12.0  # nats of free energy above the best well; others have no weight to speak of
 _N_STARTS = 2 * LANES
 _DESCENT_SWEEPS = 12
+_LONGEST_REACH = 64
 
 
 class Moves(NamedTuple):
@@ -78,16 +79,15 @@ def find_wells(
     b: np.ndarray, links: Links, centre: np.ndarray, clamp: np.ndarray | None = None
 ) -> np.ndarray:
     """The spins of the deepest wells that descents find: from the centre, from fixed random starts,
-    and then from the opposite of wherever those end."""
+    and then from the far side of the centre from wherever those end."""
     clamp = np.zeros(len(b), np.int8) if clamp is None else clamp
     starts = _random_starts(len(b)).copy()
     starts[0, :, 0] = centre
-    means, fields = (
-        np.concatenate([starts, starts]),
-        np.empty((2 * len(starts), len(b), LANES), "f"),
-    )
-    _descend(b, links, clamp, means, fields)
-    means, fields = (from_lanes(part, 2 * _N_STARTS) for part in (means, fields))
+    near = _descended(b, links, clamp, starts)
+    # A rare well shifts the centre only a little from a common one, so the reach varies.
+    reach = np.geomspace(1, _LONGEST_REACH, _N_STARTS)[:, None]
+    far = _descended(b, links, clamp, to_lanes((centre - reach * (near[0] - centre)).clip(-1, 1)))
+    means, fields = np.concatenate([near, far], axis=1)
     up = (1 + means) / 2
     log_weight = (means * (b + fields / 2) + entr(up) + entr(1 - up)).sum(axis=1)
     left = np.argsort(-log_weight, kind="stable")
@@ -97,6 +97,13 @@ def find_wells(
         wells.append(left[0])
         left = left[np.abs(means[left] - means[left[0]]).max(axis=1) > 1]
     return np.where(means[wells] > 0, np.float32(1), np.float32(-1))
+
+
+def _descended(b: np.ndarray, links: Links, clamp: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The means and fields that lanes of starts end at, (2, n_starts, n_qubits)."""
+    fields = np.empty_like(means)
+    _descend(b, links, clamp, means, fields)
+    return np.array([from_lanes(means, _N_STARTS), from_lanes(fields, _N_STARTS)])
 
 
 @lru_cache(maxsize=8)
@@ -113,8 +120,6 @@ def _descend(
     for block in range(n_blocks):
         origin = block * n
         for qubit in range(n):
-            if block >= n_blocks // 2:
-                store(means, origin + qubit, 0.0 - load(means, origin + qubit - n_blocks // 2 * n))
             if clamp[qubit]:
                 store(means, origin + qubit, clamp[qubit])
         for sweep in range(_DESCENT_SWEEPS + 1):

@@ -77,6 +77,12 @@ class Training(NamedTuple):
     bound: bool = False
     #: For how many steps `weigh` may answer from the same, ageing weights.
     lifetime: int = 1
+    #: The total weight of the rows seen, against which a layer's own priors fade.
+    n_rows: float = np.inf
+    #: The estimator's `alpha`, which scales those priors.
+    alpha: float = 1.0
+    #: Whether the penalty on couplings is left to the layer.
+    chooses_penalty: bool = False
 
 
 class Distribution(Trainable):
@@ -166,6 +172,18 @@ class Distribution(Trainable):
         it may be approximate, but not random."""
         no_sampler = Training(None, np.random.default_rng(0), len(theta))
         return self.gradient(theta, values, np.ones((len(theta), 1)), no_sampler)[0]
+
+    def finish(
+        self,
+        theta: np.ndarray,
+        values: np.ndarray,
+        weight: np.ndarray,
+        n_steps: int,
+        training: Training,
+    ) -> np.ndarray:
+        """For a layer that is the whole model: its one `theta`, after up to `n_steps` last steps on
+        the rows `values`, (n_rows, size), whose weights sum to 1."""
+        return theta
 
     def share(self, theta: np.ndarray, accuracy: Accuracy) -> SharedMachines:
         """Machines that will serve many rows."""

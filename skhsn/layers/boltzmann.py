@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from skhsn._checks import check_number, check_option
 from skhsn._storage import stored
+from skhsn.columns import Trees
 from skhsn.ising import Graph
 from skhsn.layers.base import Distribution, Layer, Place
 from skhsn.layers.machine import BoltzmannMachine, gamma_ceiling
@@ -84,6 +85,7 @@ class Boltzmann(Layer):
             self.couplings == "shared",
             place.is_output,
             has_parent=place.has_parent,
+            variances=_variances(place.coding, self.size),
             **transverse,
         )
 
@@ -149,6 +151,15 @@ class QuantumBoltzmann(Boltzmann):
             learn_gamma=self.learn_gamma,
             tie_gamma=self.tie_gamma,
         )
+
+
+def _variances(coding: Any, size: int) -> np.ndarray:
+    """Of each spin in the training rows, or 1 where those say nothing."""
+    variances = np.ones(size)
+    if isinstance(coding, Trees):
+        low, split, high = np.append(0, coding.bins.shares.cumsum())[coding.spans.T]
+        variances[: len(low)] = 4 * (split - low) * (high - split) / (high - low) ** 2
+    return variances
 
 
 def _graph(connectivity: Any, size: int) -> Graph:

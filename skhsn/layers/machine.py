@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from skhsn._numerics.resampling import thin
+from skhsn._numerics.resampling import systematic, thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.ising.batch import Family
 from skhsn.layers import measurement
+from skhsn.layers.balance import balanced_fields
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import OwnMachines, TrainingMachines
 from skhsn.layers.network import Outputs
+from skhsn.layers.sparsity import CouplingPenalty, constrained_pairs, residual_variances
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
@@ -26,6 +28,11 @@ _CONTINUOUS_GAMMA_CEILING = 10
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
+# The penalty on each gamma is log(1 + gamma^2) / 2, in nats per row, times this over sqrt(n_rows).
+# It fades as the noise in the evidence does. More hides real fields, and less invents them.
+_GAMMA_SHRINKAGE = 0.7
+_LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
+_LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
 # Initial field per unit of loading.
 _OUTPUT_GAIN = 0.55
 _LATENT_GAIN = 1.9
@@ -49,6 +56,7 @@ class BoltzmannMachine(Distribution):
         gamma: float,
         learn_gamma: bool,
         has_parent: bool,
+        variances: np.ndarray,
         tie_gamma: bool = False,
     ) -> None:
         n, n_edges = graph.n_qubits, graph.n_edges
@@ -57,26 +65,28 @@ class BoltzmannMachine(Distribution):
         self.family = Family(shares_couplings, shares_fields=not has_parent)
         self.tie_gamma = tie_gamma
         self.n_local = n + learn_gamma * (1 if tie_gamma else n)
-        # A field sums over all of a qubit's couplings, so each must move less.
-        rate = (8 / max(8, 2 * n_edges / n)) ** 0.5
-        outputs = Outputs.of(
-            (n, *_FIELD_PRIOR, 0, 1),
-            (self.n_local - n, *_GAMMA_PRIOR, 0, 1),
-            (0 if shares_couplings else n_edges, *_COUPLING_PRIOR, is_output, rate),
+        outputs, couplings = _declarations(
+            graph, variances, self.n_local - n, has_parent, is_output
         )
+        if not shares_couplings:
+            outputs = Outputs(*map(np.concatenate, zip(outputs, couplings, strict=True)))
         if not is_output:
             outputs = outputs._replace(rate=outputs.rate * _LATENT_RATE)
         super().__init__(n, outputs)
         self._recent: TrainingMachines | None = None
         self._age = 0
+        self._penalty: CouplingPenalty | None = None
         self._centring: tuple[np.ndarray, Any] | None = None
         self.declared = {"centre": Weight((n,), rate=0)}
         if shares_couplings:
-            self.declared["couplings"] = Weight((1, n_edges), _COUPLING_PRIOR[0], is_output, rate)
+            precision, _, sparsity, rate = couplings
+            self.declared["couplings"] = Weight((1, n_edges), precision, sparsity, rate)
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         mean = start.mean * len(start.rows) / (len(start.rows) + 1)
         self.weights["centre"][:] = mean
+        if self.is_output and self.shares_couplings:
+            self._penalty = CouplingPenalty(self.graph, constrained_pairs(self.graph, start.rows))
         bias = np.zeros(len(self.outputs.rate))
         bias[: self.size] = np.arctanh(mean)
         if self.learn_gamma:
@@ -100,7 +110,7 @@ class BoltzmannMachine(Distribution):
         couplings = self.weights["couplings"] if shared else theta[:, self.n_local :].copy()
         if self.learn_gamma:
             logits = theta[:, n : self.n_local].repeat(n if self.tie_gamma else 1, axis=1)
-            gamma = gamma_ceiling(self.n_slices) * expit(np.maximum(logits, -20))
+            gamma = gamma_ceiling(self.n_slices) / (1 + np.exp(-np.maximum(logits, -20)))
         else:
             gamma = np.full((len(theta), n), float(self.gamma))
         b = np.subtract(theta[:, :n], (self._centre_field @ couplings.T).T, order="C")
@@ -188,13 +198,46 @@ class BoltzmannMachine(Distribution):
             z, zz, x = training.context.contrast(ising, problems)
         parts = [z]
         if self.learn_gamma:
-            slope = x * ising.gamma * (1 - ising.gamma / gamma_ceiling(self.n_slices))
+            strength = training.alpha * _GAMMA_SHRINKAGE / np.sqrt(training.n_rows)
+            gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
+            slope = (x - strength * mass * gamma / (1 + gamma**2)) * gamma
+            slope *= 1 - gamma / gamma_ceiling(self.n_slices)
             parts.append(slope.sum(axis=1, keepdims=True) if self.tie_gamma else slope)
-        if self.shares_couplings:
-            self.gradients["couplings"][:] = zz - z.sum(axis=0) @ self._centre_field
-        else:
-            parts.append(zz - z @ self._centre_field)
+        if not self.shares_couplings:
+            return np.concatenate([*parts, zz - z @ self._centre_field], axis=1), None
+        np.subtract(zz, z.sum(axis=0) @ self._centre_field, out=self.gradients["couplings"])
+        if self.is_output and training.chooses_penalty:
+            self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
+
+    def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
+        self._penalty = self._penalty or CouplingPenalty(self.graph)
+        couplings, gradient, slopes = (
+            part["couplings"][0] for part in (self.weights, self.gradients, self.penalties)
+        )
+        variances = residual_variances(fields, self.weights["centre"], problems)
+        self._penalty.update(couplings, gradient, slopes, variances, n_rows)
+
+    def finish(
+        self,
+        theta: np.ndarray,
+        values: np.ndarray,
+        weight: np.ndarray,
+        n_steps: int,
+        training: Training,
+    ) -> np.ndarray:
+        if not training.context.is_local or training.bound:
+            return theta
+
+        def gradient(fields: np.ndarray) -> np.ndarray:
+            ising = self.ising(np.append(fields, theta[self.size :])[None])
+            problems = _problems(values[None], weight[None], training)
+            return training.context.contrast(ising, problems).z[0]
+
+        typical = values[systematic(weight, training.n_draws, training.rng.random())]
+        spins = (typical - self.weights["centre"]) * (typical != 0)
+        fields = balanced_fields(theta[: self.size], spins, gradient, n_steps)
+        return np.append(fields, theta[self.size :])
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         ising = self.ising(theta)
@@ -202,6 +245,27 @@ class BoltzmannMachine(Distribution):
 
     def present(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return parameters | {"W": self.graph.to_dense(parameters["W"])}
+
+
+def _declarations(
+    graph: Graph, variances: np.ndarray, n_gammas: int, has_parent: bool, is_output: bool
+) -> tuple[Outputs, Outputs]:
+    """How the fields and gammas are trained, and how the couplings are.
+
+    A rare qubit's weights do little per unit, so their priors are wider.
+    """
+    # A field sums over all of a qubit's couplings, so each must move less; and less again where no
+    # latent layer takes the collective modes, in which all weights move together.
+    crowding = (8 / max(8, 2 * graph.n_edges / graph.n_qubits)) ** 0.5
+    pace = max(crowding**1.5, _LEAST_LONE_PACE) if is_output and not has_parent else 1
+    local = Outputs.of((graph.n_qubits, *_FIELD_PRIOR, 0, pace), (n_gammas, *_GAMMA_PRIOR, 0, 1))
+    local.offset_precision[: graph.n_qubits] *= variances
+    couplings = Outputs.of((graph.n_edges, *_COUPLING_PRIOR, is_output, pace * crowding))
+    pair_variances = variances[graph.first] * variances[graph.second]
+    couplings.offset_precision[:] *= pair_variances
+    if has_parent:
+        couplings.rate[:] /= np.maximum(np.sqrt(pair_variances), _LEAST_SPREAD)
+    return local, couplings
 
 
 def _problems(values: np.ndarray, weight: np.ndarray, training: Training) -> Problems:

@@ -17,26 +17,31 @@ class Weight(NamedTuple):
 
 
 class Trainable:
-    """A part of a model. It declares arrays, and is handed views of them and of their gradients."""
+    """A part of a model. It declares arrays, and is handed views of them and of their gradients.
+
+    It may also write to `penalties`, to set an L1 penalty of its own on each entry in each step.
+    """
 
     declared: dict[str, Weight]
     weights: dict[str, np.ndarray]
     gradients: dict[str, np.ndarray]
+    penalties: dict[str, np.ndarray]
 
 
 class WeightVector:
     def __init__(self, parts: Mapping[str, Trainable]) -> None:
         self.declared = [weight for part in parts.values() for weight in part.declared.values()]
         size = sum(prod(weight.shape) for weight in self.declared)
-        self.vector, self.gradient = np.zeros(size), np.zeros(size)
+        self.vector, self.gradient, self.penalty = (np.zeros(size) for _ in range(3))
         self.named: dict[str, np.ndarray] = {}
         start = 0
         for prefix, part in parts.items():
-            part.weights, part.gradients = {}, {}
+            part.weights, part.gradients, part.penalties = {}, {}, {}
             for name, weight in part.declared.items():
                 span = slice(start, start := start + prod(weight.shape))
                 part.weights[name] = self.vector[span].reshape(weight.shape)
                 part.gradients[name] = self.gradient[span].reshape(weight.shape)
+                part.penalties[name] = self.penalty[span].reshape(weight.shape)
                 self.named[f"{prefix}.{name}"] = part.weights[name]
 
     def flat(self, field: str) -> np.ndarray:

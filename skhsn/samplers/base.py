@@ -26,6 +26,8 @@ class Context:
 
     #: Whether `moments` is free of noise. Training then skips its own subsampling of problems.
     exact = False
+    #: Whether steps cost only this computer's time, so that a fit may take a few beyond its own.
+    is_local = False
 
     def prepare(self, graph: Graph, n_slices: int | None) -> None:
         """Refuse a layer that cannot be handled. Called for every layer before any work."""

@@ -7,18 +7,18 @@ How many transitions both get is measured as training goes.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skhsn._numerics.compile import kernel
-from skhsn._numerics.lanes import LANES, from_lanes, to_lanes
+from skhsn._numerics.lanes import LANES, from_lanes
 from skhsn.ising import IsingBatch, Moments, Problems
 from skhsn.ising.batch import Family
 from skhsn.ising.chains import Chains, schedule
-from skhsn.ising.kinks import kink_weight, transverse_moment
 from skhsn.ising.moves import Moves
 from skhsn.ising.pieces import ChainFactory
+from skhsn.ising.snapshots import Snapshot, contrast
 from skhsn.samplers.populations import PopulationContext, Workload, sum_pieces
 
 _CHAINS = 128  # per step at least, shared among the problems by weight; fewer are noisier
@@ -30,12 +30,14 @@ _UNMIXED_SHARE = 0.06
 _FEW_CHANGES = 0.2  # per chain; so few tell more of noise than of mixing
 _REVIEW_EVERY = 8  # steps between choices of the moves and the sweeps, which cost about a sweep
 _ADAPTATION = 0.2  # the most that the log of the sweeps changes in a review; more is noisier
+_SWEEPS_AMONG_WELLS = 8  # with fewer, chains lag behind the odds of the wells, which then swing
 _PERSISTENT_SHARE = 0.5
-_NO_WELLS_QUBITS = 8  # the moves reach every state of so few; the share grows to twice as many
+_NO_WELLS_QUBITS = 8  # the moves reach every state of so few; wells count fully from twice as many
 _LIFETIME = 50  # mean steps of a persistent chain: long finds deep wells, and short near ones
 _MATCHED_QUBITS = 16  # fields that tell machines apart; more cost time
 _TALLIED_EDGES = 128  # beyond this, one matrix product is faster than a tally in the kernel
 _SWEEPS_FROM_SCRATCH = 16  # for `moments`, which has no data to start from
+_CACHES_PER_PIECE = 4  # a step has so few sweeps that set-up costs more than the cache saves
 _THREADED_LINES = 8192  # a step with more is cut in two, so that threads can share it
 
 
@@ -52,13 +54,12 @@ class _History:
 
 
 class _Outcome(NamedTuple):
-    """What a piece of a step gives back. Arrays have a row per chain."""
+    """What a piece of a step gives back."""
 
     machines: np.ndarray
-    tallied: Moments | None
-    snapshots: list[np.ndarray]  # or else the spins and kinks of the clamped and the free phase
-    spins: np.ndarray | None
-    trail: np.ndarray  # in a review, the `_state` before, amid and after the free sweeps
+    moments: Any
+    spins: np.ndarray | None  # where the chains end, if any persist
+    trail: list[np.ndarray]  # in a review, the `_state` before, amid and after the free sweeps
 
 
 class TrainingChainContext(PopulationContext):
@@ -100,6 +101,9 @@ class TrainingChainContext(PopulationContext):
             ising, history = replace(ising, family=family), _History(n_sweeps=_MAX_SWEEPS)
         is_review = history.n_steps % _REVIEW_EVERY == 0
         factory = ChainFactory(ising, None if is_review else history.moves)
+        if history.moves and len(factory.moves.wells) < 2 <= len(history.moves.wells):
+            # A well that has lost its weight needs the jumps most, to win it back.
+            factory.moves = factory.moves._replace(wells=history.moves.wells)
         history.moves, history.n_steps = factory.moves, history.n_steps + 1
 
         counts = self._chain_counts(ising, problems.weight)
@@ -108,7 +112,8 @@ class TrainingChainContext(PopulationContext):
         seeds = self.rng.integers(2**64, size=len(machine), dtype=np.uint64)
         heirs, start = self._inherit(history, ising, machine)
         spare = _spare_sweeps(ising, history.n_steps)
-        n_free = self.n_sweeps or round(max(history.n_sweeps, spare))
+        least = _SWEEPS_AMONG_WELLS * (len(factory.moves.wells) > 1) * _room_for_wells(ising)
+        n_free = self.n_sweeps or round(max(history.n_sweeps, spare, least))
         n_clamped = _clamped_sweeps(ising, clamp, n_free, history.kinks_per_line + spare / n_free)
         n_edges = ising.graph.n_edges
         is_tallied = not ising.shares_couplings or n_edges <= max(
@@ -118,31 +123,36 @@ class TrainingChainContext(PopulationContext):
 
         def run_piece(rows: slice) -> _Outcome:
             chains, machines = factory.chains(machine[rows], clamp[rows], seeds[rows])
-            tallied = chains.ising.zero_moments() if is_tallied else None
-            snapshots: list[np.ndarray] = []
+            tally = chains.ising.zero_moments() if is_tallied else None
 
-            def observe(n_sweeps: int, sign: int) -> None:
-                if tallied and sign:
-                    return chains.measure(sign * weight[rows], max(1, n_sweeps), tallied)
-                if n_sweeps:
+            def observe(n_sweeps: int, sign: int) -> Snapshot | None:
+                if tally and sign:
+                    chains.measure(sign * weight[rows], max(1, n_sweeps), tally)
+                elif n_sweeps:
                     chains.settle(n_sweeps)
-                if not tallied:
-                    snapshots.extend(_snapshot(chains, times[rows.start // LANES :]))
+                return (
+                    Snapshot.of(chains, times[rows.start // LANES :])
+                    if sign and not tally
+                    else None
+                )
 
             chains.restart()
-            if n_clamped > 1:
-                chains.anneal(schedule(n_clamped // 2))
-            observe(n_clamped - n_clamped // 2, clamped_sign)
+            n_rising, n_observed = n_clamped // 4, -(-n_clamped // 3)
+            if n_rising:
+                chains.anneal(schedule(n_rising + 1)[:-1])
+            if n_resting := n_clamped - n_rising - n_observed:
+                chains.settle(n_resting)
+            clamped = observe(n_observed, clamped_sign)
             chains.set_clamp(None)
             if start is not None:
-                _overwrite_spins(chains, start[rows])
+                chains.overwrite(start[rows])
             trail = [_state(chains)] if is_review else []
             chains.settle(n_free // 2)
             trail += [_state(chains)] if is_review else []
-            observe(n_free - n_free // 2, -1)
+            free = observe(n_free - n_free // 2, -1)
             trail += [_state(chains)] if is_review else []
-            spins = chains.spins() if len(heirs) else None
-            return _Outcome(machines, tallied, snapshots, spins, np.array(trail))
+            moments = contrast(chains, weight[rows], clamped, free) if free else tally
+            return _Outcome(machines, moments, chains.spins() if len(heirs) else None, trail)
 
         outcomes = list(self.in_threads(run_piece, len(seeds), _piece_size(factory, len(seeds))))
         if len(heirs):
@@ -150,18 +160,14 @@ class TrainingChainContext(PopulationContext):
             history.fields = ising.b[machine[heirs]]
         if is_review:
             _review(history, np.concatenate([each.trail for each in outcomes], axis=2))
-        if is_tallied:
-            return sum_pieces(ising, (each[:2] for each in outcomes))
-        snapshots = map(np.concatenate, zip(*(each.snapshots for each in outcomes), strict=True))
-        return _contrast_of_snapshots(ising, machine, weight, clamped_sign, *snapshots)
+        return sum_pieces(ising, [each[:2] for each in outcomes])
 
     def _inherit(
         self, history: _History, ising: IsingBatch, machine: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The chains that persist, and the spins that all start from (0 to go on as they are)."""
-        share = _PERSISTENT_SHARE * min(1, ising.n_qubits / _NO_WELLS_QUBITS - 1)
-        count = int(share * len(machine))
-        if count <= 0:
+        count = int(_PERSISTENT_SHARE * _room_for_wells(ising) * len(machine))
+        if not count:
             return np.empty(0, np.int64), None
         heirs = self.rng.permutation(len(machine))
         if history.spins is None or history.fields is None:
@@ -170,7 +176,8 @@ class TrainingChainContext(PopulationContext):
         if ising.n_machines > 1:
             old = history.fields[:count]
             telling = np.argsort(old[:32].var(axis=0) * (ising.centre**2 - 1))[:_MATCHED_QUBITS]
-            _match(old.take(telling, 1), ising.b.take(telling, 1)[machine], heirs)
+            new = ising.b.take(telling, 1)[machine[heirs]].T.astype(np.float32, order="C")
+            _match(old.take(telling, 1).astype(np.float32), new, heirs)
         # A few start again from independent spins, as the chains of `sample` will.
         reborn = np.flatnonzero(self.rng.random(len(spins)) * _LIFETIME < 1)
         is_up = self.rng.uniform(-1, 1, (len(reborn), ising.n_qubits)) < ising.centre
@@ -178,6 +185,10 @@ class TrainingChainContext(PopulationContext):
         start = np.zeros((len(machine), ising.n_qubits), np.int8)
         start[heirs[: len(spins)]] = spins
         return heirs[:count], start
+
+
+def _room_for_wells(ising: IsingBatch) -> float:
+    return min(1, max(0, ising.n_qubits / _NO_WELLS_QUBITS - 1))
 
 
 def _spare_sweeps(ising: IsingBatch, n_steps: int) -> float:
@@ -203,7 +214,11 @@ def _state(chains: Chains) -> np.ndarray:
 
 
 def _review(history: _History, trail: np.ndarray) -> None:
-    halfway, in_all = (np.count_nonzero(later != trail[0], axis=(1, 2)) for later in trail[1:])
+    changed = np.count_nonzero(trail[1:] != trail[0], axis=3)
+    changed[:, 0] = np.minimum(
+        changed[:, 0], trail.shape[3] - changed[:, 0]
+    )  # all can flip as one
+    halfway, in_all = changed.sum(axis=2)
     unmixed = (in_all - halfway) / (in_all + _FEW_CHANGES * trail.shape[2])
     factor = np.exp(_ADAPTATION * np.clip(unmixed.max() / _UNMIXED_SHARE - 1, -1, 1))
     history.n_sweeps = float(np.clip(history.n_sweeps * factor, _MIN_SWEEPS, _MAX_SWEEPS))
@@ -211,73 +226,25 @@ def _review(history: _History, trail: np.ndarray) -> None:
 
 
 def _piece_size(factory: ChainFactory, n_chains: int) -> int:
-    n_pieces = -(-n_chains // factory.piece_size())
+    n_pieces = -(-n_chains // (_CACHES_PER_PIECE * factory.piece_size()))
     if n_chains * factory.ising.n_qubits > _THREADED_LINES:
         n_pieces += n_pieces % 2
     return LANES * -(-n_chains // (LANES * n_pieces))
 
 
-def _overwrite_spins(chains: Chains, spins: np.ndarray) -> None:
-    """Flip whole lines so that slice 0 agrees with `spins`, wherever that is not 0."""
-    wanted = to_lanes(spins)
-    chains.flip(wanted * chains.spins_at(np.zeros(chains.n_blocks)) + (wanted == 0))
-
-
-def _snapshot(chains: Chains, times: np.ndarray) -> list[np.ndarray]:
-    parts = chains.spins_at(times[: chains.n_blocks]), chains.count_kinks()
-    return [from_lanes(part, len(chains.machine)) for part in parts]
-
-
-def _contrast_of_snapshots(
-    ising: IsingBatch,
-    machine: np.ndarray,
-    weight: np.ndarray,
-    clamped_sign: int,
-    clamped: np.ndarray,
-    clamped_kinks: np.ndarray,
-    free: np.ndarray,
-    free_kinks: np.ndarray,
-) -> Moments:
-    """Spins at a random imaginary time are unbiased for their time average."""
-    total, kinks = ising.zero_moments(), np.zeros(ising.b.shape)
-    if not clamped_sign:
-        clamped = clamped_kinks = np.zeros_like(free)
-    _add_rows(clamped - free, weight, machine, total.z)
-    # The symmetric part of (a - b)'(a + b) is a'a - b'b.
-    product = ((clamped - free) * weight[:, None].astype(np.float32)).T @ (clamped + free)
-    _symmetric_part(product, ising.graph.first, ising.graph.second, total.zz[0])
-    if ising.n_slices == 1:
-        return total
-    _add_rows(np.float32(clamped_kinks - free_kinks), weight, machine, kinks)
-    mass = (clamped_sign - 1) * np.bincount(machine, weight, ising.n_machines)[:, None]
-    each_kink = kink_weight(ising.gamma, ising.n_slices)
-    return total._replace(x=transverse_moment(kinks, each_kink, ising.n_slices, mass))
-
-
-@kernel
-def _add_rows(values: np.ndarray, weight: np.ndarray, row: np.ndarray, total: np.ndarray) -> None:
-    for chain in range(len(values)):
-        for column in range(values.shape[1]):
-            total[row[chain], column] += weight[chain] * values[chain, column]
-
-
-@kernel
-def _symmetric_part(
-    matrix: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray
-) -> None:
-    for edge in range(len(out)):
-        out[edge] = 0.5 * (matrix[first[edge], second[edge]] + matrix[second[edge], first[edge]])
-
-
 @kernel
 def _match(old: np.ndarray, new: np.ndarray, order: np.ndarray) -> None:
-    """Reorder the indices of `new` so that the k-th is the nearest to old[k] of those left."""
+    """Reorder the columns of `new`, with `order`, so that the k-th is the nearest to old[k] of
+    those left."""
+    distance = np.empty(len(order), np.float32)
     for k in range(len(old)):
-        nearest, least = k, np.inf
-        for place in range(k, len(order)):
-            distance = 0.0
-            for column in range(old.shape[1]):
-                distance += (old[k, column] - new[order[place], column]) ** 2
-            if distance < least:
-                nearest, least = place, distance
+        left = distance[k:]
+        left[:] = 0
+        for field in range(len(new)):
+            wanted, offered = old[k, field], new[field, k:]
+            for place in range(len(left)):
+                left[place] += (offered[place] - wanted) * (offered[place] - wanted)
+        nearest = k + left.argmin()
         order[k], order[nearest] = order[nearest], order[k]
+        for field in range(len(new)):
+            new[field, nearest] = new[field, k]

@@ -19,6 +19,7 @@ from skhsn.samplers.base import Context
 _READS, _SWEEPS = 1000, 64
 _READS_IF_TRAPPED = 4000  # a trapped chain's own sweeps do not average its noise out
 _SWEEPS_PER_DEPTH, _MAX_SWEEPS = 40, 512
+_FEW_QUBITS = 50  # beyond, the sweeps also grow with the spread of the energy
 # Resampling fewer chains, or after fewer steps, adds more noise than it removes bias.
 _MIN_POPULATION, _MIN_POPULATION_STEPS = 16, 8
 _WELL_POPULATION = 1000  # a smaller one misjudges the weights of wells
@@ -67,6 +68,8 @@ class _Piece(NamedTuple):
 
 
 class PopulationContext(Context):
+    is_local = True
+
     def __init__(
         self,
         n_reads: int | None,
@@ -117,7 +120,10 @@ class PopulationContext(Context):
         """The log of an unbiased estimate of each problem's clamped trace."""
 
         def estimate(piece: _Piece) -> tuple[np.ndarray, np.ndarray]:
-            return piece.problem, piece.anneal(piece.workload.n_sweeps) + np.log(piece.share)
+            n_steps = piece.workload.n_sweeps
+            if not (self.n_sweeps or piece.workload.is_trapped):  # log Z sums every qubit's noise
+                n_steps *= max(1, round(ising.n_qubits**0.5 / 4))
+            return piece.problem, piece.anneal(n_steps) + np.log(piece.share)
 
         factory, total = ChainFactory(ising), np.full(len(problems.machine), -np.inf)
         for problem, logs in self._run(factory, problems, self.plan(factory, problems), estimate):
@@ -174,9 +180,11 @@ def sum_pieces(ising: IsingBatch, pieces: Iterable[tuple[np.ndarray, Moments]]) 
     """The total of moments that each cover some of the machines."""
     total = ising.zero_moments()
     for machines, part in pieces:
-        total.z[machines] += part.z
-        total.x[machines] += part.x
-        total.zz[slice(None) if ising.shares_couplings else machines] += part.zz
+        is_range = machines[-1] - machines[0] < len(machines)
+        rows = slice(machines[0], machines[-1] + 1) if is_range else machines  # slices copy less
+        total.z[rows] += part.z
+        total.x[rows] += part.x
+        total.zz[slice(None) if ising.shares_couplings else rows] += part.zz
     return total
 
 
@@ -189,6 +197,7 @@ def _add_own_moves(chains: Chains, clamp: np.ndarray) -> None:
 def _tempering_sweeps(ising: IsingBatch) -> int:
     """More for a larger top eigenvalue of W. A ferromagnet orders at 1, and a spin glass at 2."""
     depth = np.linalg.eigvalsh(ising.graph.to_dense(ising.couplings)).max()
+    depth *= max(1, ising.n_qubits / _FEW_QUBITS) ** 0.5
     return int(np.clip(_SWEEPS_PER_DEPTH * depth, 2 * _SWEEPS, _MAX_SWEEPS))
 
 

@@ -64,8 +64,9 @@ class TrotterChains(Chains):
         return ising.n_slices
 
     def count_kinks(self) -> np.ndarray:
-        agreement = np.einsum("bqkl,bqkl->bql", self.paths[:, :, 1:], self.paths[:, :, :-1])
-        return (self.n_slices - agreement - self.paths[:, :, 0] * self.paths[:, :, -1]) / 2
+        kinks = empty_lanes(self.n_blocks, self.ising.n_qubits)
+        kernels.count_kinks(self.paths, kinks)
+        return kinks
 
     def _advance(
         self,

@@ -35,6 +35,22 @@ def _line_sum(paths: np.ndarray, block: int, qubit: int) -> Vector:
 
 
 @inline
+def _kinks(paths: np.ndarray, line: int) -> Vector:
+    n_slices = paths.shape[2]
+    row = line * n_slices
+    agree = load(paths, row) * load(paths, row + n_slices - 1)
+    for k in range(1, n_slices):
+        agree += load(paths, row + k) * load(paths, row + k - 1)
+    return 0.5 * (n_slices - agree)
+
+
+@kernel
+def count_kinks(paths: np.ndarray, out: np.ndarray) -> None:
+    for line in range(paths.shape[0] * paths.shape[1]):
+        store(out, line, _kinks(paths, line))
+
+
+@inline
 def _overlap(paths: np.ndarray, block: int, first: int, second: int) -> Vector:
     _, n_qubits, n_slices, _ = paths.shape
     first, second = (block * n_qubits + first) * n_slices, (block * n_qubits + second) * n_slices
@@ -153,12 +169,10 @@ def _add_moments(
     start, neighbour, edge = links[0], links[1], links[2]
     for qubit in range(n_qubits):
         store(tallies, qubit, load(tallies, qubit) + weight * _line_sum(paths, block, qubit))
-        row = (block * n_qubits + qubit) * n_slices
-        agree = load(paths, row) * load(paths, row + n_slices - 1)
-        for k in range(1, n_slices):
-            agree += load(paths, row + k) * load(paths, row + k - 1)
         tally = n_qubits + qubit
-        store(tallies, tally, load(tallies, tally) + weight * 0.5 * (n_slices - agree))
+        store(
+            tallies, tally, load(tallies, tally) + weight * _kinks(paths, block * n_qubits + qubit)
+        )
         slot = np.int64(item(start, qubit + 1)) - 1
         while slot >= item(start, qubit) and item(neighbour, slot) > qubit:
             overlap = _overlap(paths, block, qubit, np.int64(item(neighbour, slot)))

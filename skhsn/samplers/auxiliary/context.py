@@ -71,7 +71,7 @@ class AuxContext(Context):
     def __init__(self, encoding: Encoding, inner: Context, annealed: bool, training: bool) -> None:
         self.encoding, self.inner = encoding, inner
         self.annealed, self.training = annealed, training
-        self._record = _Record()
+        self.is_local, self._record = inner.is_local, _Record()
 
     def prepare(self, graph: Graph, n_slices: int | None) -> None:
         # A lone call may need only one of the two models, and the other may not fit on a chip.

@@ -1,0 +1,67 @@
+"""What default fits of Boltzmann outputs keep, and what they leave at zero."""
+
+import numpy as np
+import pytest
+
+from skhsn import QBM, BMp, TransverseIsing
+from skhsn.ising import Graph
+from skhsn.layers.sparsity import best_threshold, constrained_pairs
+from skhsn.samplers import ExactSampler
+
+
+def garrote(scores, t):
+    return np.where(np.abs(scores) > t, scores - t**2 / scores, 0)
+
+
+@pytest.mark.parametrize(("share", "size"), [(0, 0), (0.01, 6), (0.2, 4), (1, 3)])
+def test_the_threshold_is_nearly_the_best_in_hindsight(share, size):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(0, size, 20_000) * (rng.random(20_000) < share)
+    scores = truth + rng.normal(size=len(truth))
+    errors = [np.mean((garrote(scores, t) - truth) ** 2) for t in np.linspace(0, 5, 51)]
+    found = np.mean((garrote(scores, best_threshold(scores)) - truth) ** 2)
+    assert found < 1.05 * min(errors) + 0.002
+
+
+def test_one_hot_groups_are_told_from_noise_and_from_a_common_factor():
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=(600, 20)) + rng.normal(size=(600, 1)) > 0
+    rows = np.hstack([np.eye(30)[rng.integers(30, size=600)], factor, rng.random((600, 20)) < 0.1])
+    graph = Graph.complete(70)
+    found = constrained_pairs(graph, 2 * (rows - rows.mean(axis=0)))
+    np.testing.assert_array_equal(found, np.flatnonzero(graph.second < 30))
+
+
+def test_noise_couplings_are_zero_and_real_ones_keep_their_size():
+    rng = np.random.default_rng(0)
+    X = rng.random((600, 40)) < np.linspace(0.5, 0.1, 40)
+    X[:, 1:10:2] = X[:, 0:10:2] ^ (rng.random((600, 5)) < 1 / (1 + np.e))  # W is 1/2
+    W = np.triu(QBM(quantum=False, random_state=0).fit(X).couplings_)
+    assert W[range(0, 10, 2), range(1, 10, 2)].mean() == pytest.approx(0.5, abs=0.08)
+    assert np.count_nonzero(np.abs(W) > 0.02) < 25
+
+
+def test_one_hot_rows_stay_one_hot_among_other_columns():
+    rng = np.random.default_rng(0)
+    level = rng.choice(12, 1000, p=np.arange(1, 13) / 78)
+    X = np.hstack([np.eye(12)[level], rng.random((1000, 12)) < 0.5])
+    rows = BMp(random_state=0).fit(X).sample(2000)
+    assert (rows[:, :12].sum(axis=1) != 1).mean() < 0.08
+    assert np.abs(rows.mean(axis=0) - X.mean(axis=0)).max() < 0.05
+
+
+def test_a_lone_machine_gives_a_small_cluster_its_share():
+    rng = np.random.default_rng(1)
+    centres, is_small = rng.integers(0, 2, (2, 50)), rng.random(400) < 0.15
+    X = centres[is_small.astype(int)] ^ (rng.random((400, 50)) < 0.05)
+    rows = QBM(quantum=False, random_state=0).fit(X).sample(3000)
+    assert ((rows != centres[1]).mean(axis=1) < 0.2).mean() == pytest.approx(
+        is_small.mean(), abs=0.03
+    )
+
+
+def test_classical_data_get_no_quantum_field():
+    teacher = TransverseIsing(np.linspace(-0.3, 0.3, 6), 0.4 * (np.eye(6, k=1) + np.eye(6, k=-1)))
+    model = QBM(random_state=0).fit(ExactSampler().sample(teacher, 3000, random_state=0))
+    assert model.transverse_fields_.max() < 0.5
+    np.testing.assert_allclose(np.diag(model.couplings_, 1), 0.4, atol=0.08)
