@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/has-plot
 	MPLBACKEND=Agg $(BIN)/python examples/plot_quickstart.py
+	MPLBACKEND=Agg $(BIN)/python examples/plot_paper_workflow.py
 
 test: .venv/has-test
 	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/python -m pytest -q -n 2

@@ -4,7 +4,7 @@ The data is public, but under research or unstated terms, so it is not part of t
 An `.npz` file holds 0/1 arrays `train`, `valid` and `test`. A `.csv` file has a header row, and its
 `label` column, if any, is not a feature.
 
-    nltcs.npz, plants.npz, jester.npz, dna.npz
+    nltcs.npz, plants.npz, jester.npz, dna.npz, accidents.npz, nips.npz
         The standard splits in github.com/UCLA-StarAI/Density-Estimation-Datasets.
     msnbc_reduced.npz
         The standard test set from there; train and valid are cut from the standard validation set.
@@ -16,6 +16,16 @@ An `.npz` file holds 0/1 arrays `train`, `valid` and `test`. A `.csv` file has a
         435 x 16 votes with missing cells, from github.com/cran/mlbench.
     wine_red.csv
         1,599 x 11 measurements, from github.com/jbrownlee/Datasets.
+    bfi.csv, gss.csv, nhanes.csv
+        Mixed tables with holes: personality items (github.com/cran/psychTools), the General Social
+        Survey of 2014 (github.com/udellgroup/gcimpute), and adults in NHANES 2009-2012
+        (github.com/cran/NHANES).
+    pbmc_500.npz
+        `counts` of the 500 most variable genes in 3,774 sorted blood cells, with their `label` and
+        `total` count, from github.com/stephenslab/fastTopics.
+    psychosis_caudate.csv
+        2,000 genes in the caudate of 36 subjects with psychosis and 77 controls, from
+        github.com/weiiizong/MFClust.
 """
 
 import argparse
@@ -133,7 +143,7 @@ def _cortex_splits(folder: Path, n_genes: int, binary: bool, size: int) -> list[
 BENCHMARKS: dict[str, Callable[[Path], list[Split]]] = {
     **{
         name: partial(_published_split, name=name)
-        for name in ("nltcs", "msnbc_reduced", "plants", "jester", "dna")
+        for name in ("nltcs", "msnbc_reduced", "plants", "jester", "dna", "accidents", "nips")
     },
     "house_votes": partial(_random_splits, name="house_votes_84", held_out=0.2),
     "wine_red": partial(_random_splits, name="wine_red", held_out=0.1),

@@ -14,7 +14,7 @@ from benchmarks import data
 from benchmarks.data import Split
 from benchmarks.timing import seconds
 from skhsn import HSN, BMp, QBMh, QBMp, QVAEh
-from skhsn.layers import Boltzmann, Gaussian
+from skhsn.layers import Boltzmann
 from skhsn.samplers import TrotterSampler
 
 PATIENT = {"n_iter_no_change": 1000, "score_effort": 4}
@@ -46,12 +46,15 @@ CANDIDATES = {
 
 
 def classical_twin(model):
+    """Of a fitted model: the same layers and settings, with no transverse field."""
     params = model.get_params(deep=False)
     if isinstance(model, QBMp):
         return BMp(**{name: params[name] for name in BMp().get_params()})
-    layers = [Boltzmann(size) for size in (model.n_components, *model.latent_qubits)]
-    shared = {name: params[name] for name in HSN().get_params() if name in params}
-    return HSN([*layers, Gaussian(covariance_type=model.covariance_type)], **shared)
+    layers = [
+        Boltzmann(layer.size, layer.couplings) if isinstance(layer, Boltzmann) else layer
+        for layer in model.architecture_["layers"]
+    ]
+    return HSN(layers, **{name: params[name] for name in HSN().get_params() if name in params})
 
 
 def fit(model, split: Split):

@@ -24,7 +24,7 @@ train, test = train_test_split(
     (load_digits().data > 7).astype(float), test_size=100, random_state=0
 )
 train[rng.random(train.shape) < 0.2] = np.nan
-model = QBMp(n_components=4, max_iter=25, random_state=0).fit(train)
+model = QBMp(n_components=4, random_state=0).fit(train)
 
 # %%
 # Fill in hidden cells
@@ -43,13 +43,13 @@ for name, guess in filled.items():
     print(f"{name:<24}Brier score {np.mean((guess - test)[:, 32:] ** 2):.3f}")
 
 # %%
-# ``sample(given=row)`` draws whole completions instead, in which the pixels agree with each other.
+# ``sample(given=rows)`` draws whole completions instead, in which the pixels agree with each other.
 
 pictures = {
     "truth": test[:10],
     "given": hidden[:10],
     "impute": filled["QBMp"][:10],
-    "sample": [model.sample(given=row, random_state=rng) for row in hidden[:10]],
+    "sample": model.sample(given=hidden[:10]),
 }
 colours = plt.get_cmap("gray_r").with_extremes(bad="lightsteelblue")
 figure, axes = plt.subplots(4, 10, figsize=(9, 3.8), layout="constrained")

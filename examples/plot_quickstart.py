@@ -1,96 +1,87 @@
 """
-Quick start
-===========
+Quick start: a mixed table
+==========================
 
-Model eight measurements of breast tumours, each cut at its median as the paper does with genes.
-The models never see the diagnosis. We score them beside baselines, tune one, and then classify
-from its two latent coordinates.
+One model of a clinic's table, as it comes: text, a scale, counts, measurements and holes. It scores
+rows, fills in holes, draws synthetic patients, finds odd ones and embeds them all.
 
 The first run also compiles the samplers, which later runs reuse.
 """
 
 # %%
-# Score models beside baselines
-# -----------------------------
-# The models cut continuous columns themselves. Here we cut them first, so that the baselines get
-# the same bits. Scores are log-likelihoods per held-out row, in nats: higher is better.
+# The table
+# ---------
+# It is generated, so that we know the truth: age and frailty drive everything else.
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import load_breast_cancer
-from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, train_test_split
-from sklearn.pipeline import make_pipeline
+import pandas as pd
 
-from skhsn import QBM, BMp, MahalanobisKernelClassifier, QBMh, QBMp
-from skhsn.metrics import log_likelihood_scorer
-from skhsn.plotting import LatentSpaceDisplay, SampleStatisticsDisplay
+from skhsn import HSN, QBMp, QVAEh
+from skhsn.layers import Mixed
+from skhsn.plotting import LatentSpaceDisplay
 
-cancer = load_breast_cancer()
-measurements, diagnosis = cancer.data[:, 22:], cancer.target_names[cancer.target]
-X = (measurements > np.median(measurements, axis=0)).astype(int)
-folds = KFold(3, shuffle=True, random_state=0)
-
-
-def report(name, scores):
-    print(f"  {name:<38}{np.mean(scores):7.3f} +- {np.std(scores):.3f}", flush=True)
-
-
-def independent_bits(train, test):
-    ones = (train.sum(axis=0) + 0.5) / (len(train) + 1)
-    return np.log(np.where(test, ones, 1 - ones)).sum(axis=1).mean()
-
-
-print(f"Log-likelihood per held-out row ({X.shape[0]} rows, {X.shape[1]} bits, 3 folds)")
-report("independent bits", [independent_bits(X[train], X[test]) for train, test in folds.split(X)])
-for name, model in {
-    "classical Boltzmann machine": QBM(quantum=False, random_state=0),
-    "BMp (classical)": BMp(random_state=0),
-    "QBMp (quantum)": QBMp(random_state=0),
-    "QBMh (quantum, hierarchical)": QBMh(random_state=0),
-}.items():
-    report(name, cross_val_score(model, X, scoring=log_likelihood_scorer, cv=folds))
+rng = np.random.default_rng(0)
+age = rng.integers(20, 90, 1500)
+frailty = (age - 55) / 25 + rng.normal(0, 0.7, len(age))
+noisy = frailty + rng.normal(0, 0.5, (4, len(age)))
+health = ["good", "fair", "poor"]
+clinic = pd.DataFrame(
+    {
+        "age": age,
+        "work": np.where(age > 65, "retired", rng.choice(["office", "manual"], len(age))),
+        "health": pd.Categorical.from_codes(np.digitize(noisy[0], [0, 1]), health, ordered=True),
+        "visits": rng.poisson(np.exp(0.5 + 0.7 * frailty)),
+        "pressure": 125 + 12 * noisy[1],
+        "dose": 20 * np.maximum(noisy[2], 0) ** 1.5,
+        "admitted": np.where(noisy[3] > 1, "yes", "no"),
+    }
+)
+train, test = clinic[:1000].mask(rng.random((1000, 7)) < 0.05), clinic[1000:]
+print(train.head(), end="\n\n")
 
 # %%
-# Tune a model
-# ------------
-# Select with :func:`~skhsn.metrics.log_likelihood_scorer`. The models' own ``score`` is the paper's
-# ABC likelihood, which rewards a model for being too sharp. Each fit holds out a tenth of its rows
-# to decide when to stop.
+# Score
+# -----
+# Every estimator gives the probability of the same thing, so their scores compare.
 
-X_train, X_test, y_train, y_test = train_test_split(X, diagnosis, test_size=0.4, random_state=0)
-grid = {"alpha": [0.3, 1.0, 3.0]}
-search = GridSearchCV(QBMp(random_state=0), grid, scoring=log_likelihood_scorer, cv=folds)
-best = search.fit(X_train).best_estimator_
-print(f"Grid search chose {search.best_params_}, which scores {search.score(X_test):.3f} on test")
-print("Three rows drawn from it:", *best.sample(3, random_state=0))
+models = {"independent columns": HSN([Mixed()]), "QBMp": QBMp(), "QVAEh": QVAEh()}
+for name, model in models.items():
+    score = model.set_params(random_state=0).fit(train).score(test)
+    print(f"{name:<22}{score:.2f} nats per held-out row")
+print(model.column_types_, end="\n\n")
 
 # %%
-# Transform, then classify
-# ------------------------
-# ``transform`` gives each row's latent coordinates, so a model can be a step in a pipeline.
+# Impute and sample
+# -----------------
+# A missing number gets its mean, and a missing label its mode. ``given`` fixes some columns.
 
-print("Accuracy of the diagnosis")
-for name, classifier in {
-    "logistic regression on all 8 bits": LogisticRegression(),
-    "PCA to 2 columns, then a kernel": make_pipeline(PCA(2), MahalanobisKernelClassifier()),
-    "QBMp to 2 columns, then a kernel": make_pipeline(
-        QBMp(random_state=0), MahalanobisKernelClassifier()
-    ),
-}.items():
-    report(name, cross_val_score(classifier, X, diagnosis, cv=folds))
+filled = model.impute(test.assign(pressure=np.nan, work=None))
+error = np.std(filled.pressure - test.pressure)
+print(f"Pressure is imputed to within {error:.1f}, and varies by {test.pressure.std():.1f}")
+print(model.sample(4, given={"age": 80}).round(1), end="\n\n")
+synthetic = model.sample(len(test))
 
 # %%
-# Look at it
-# ----------
-# Rows with the same bits share a point, so a few points stand for many tumours.
+# Find outliers
+# -------------
+# No cell of the planted row is unusual by itself.
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4.4), layout="constrained")
-LatentSpaceDisplay.from_estimator(best, X_test, y_test, ax=left)
-SampleStatisticsDisplay.from_estimator(best, X_test, random_state=0, ax=right)
-left.set_title("Held-out tumours in the latent space")
-right.set_title("Samples against held-out tumours")
-figure.savefig("quickstart.png", dpi=120)
-print("Saved quickstart.png")
+planted = test.copy()
+planted.loc[1000, ["age", "work", "health", "dose"]] = [24, "retired", "good", 45.0]
+scores = model.log_likelihood(planted)
+print(planted.assign(score=scores).nsmallest(3, "score").round(1))
+
+# %%
+# Embed
+# -----
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4.2), layout="constrained")
+LatentSpaceDisplay.from_estimator(model, test, test.health, ax=left)
+left.set_title("Held-out patients in the latent space")
+for name, rows in {"held out": test, "synthetic": synthetic}.items():
+    right.scatter(rows.pressure, rows.dose, s=8, alpha=0.6, label=name)
+right.set(xlabel="pressure", ylabel="dose", title="Samples keep the zeros and the skew")
+right.legend(loc="upper left", bbox_to_anchor=(1, 1))
+figure.savefig("quickstart.png", dpi=100)
 plt.show()

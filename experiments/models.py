@@ -13,7 +13,7 @@ def make_models(recipe: str, **settings) -> dict:
 
     BM-h is not in the paper. It tells the effect of the hierarchy from that of the field.
     """
-    settings |= {"hidden_layer_sizes": (20, 20)}
+    settings |= {"hidden_layer_sizes": (20, 20), "binarize": "median", "abc_delta": 2}
     auxiliary = AuxSampler()
     if recipe == "paper":
         settings |= {"gradient": "score", "n_slices": 5}
