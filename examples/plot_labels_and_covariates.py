@@ -16,8 +16,8 @@ from skhsn.plotting import LatentSpaceDisplay
 
 rng = np.random.default_rng(0)
 cell_type, batch = rng.integers(3, size=900), rng.integers(2, size=900)
-log_rate = rng.normal(0, 0.2, (3, 60))[cell_type] + rng.normal(0, 0.5, (2, 60))[batch]
-log_rate += rng.normal(size=(900, 2)) @ rng.normal(0, 0.25, (2, 60))  # such as the cell cycle
+log_rate = rng.normal(0, 0.3, (3, 60))[cell_type] + rng.normal(0, 0.5, (2, 60))[batch]
+log_rate += rng.normal(size=(900, 2)) @ rng.normal(0, 0.2, (2, 60))  # such as the cell cycle
 cells = pd.DataFrame(rng.poisson(np.exp(1 + log_rate))).add_prefix("gene")
 cells["batch"] = np.array(["first", "second"])[batch]
 train, test = slice(600), slice(600, None)
