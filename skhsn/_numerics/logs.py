@@ -11,6 +11,10 @@ def log_sum_exp(values: np.ndarray, axis: int, keepdims: bool = False) -> np.nda
     return total if keepdims else total.squeeze(axis)
 
 
+def log_mean_exp(values: np.ndarray, axis: int) -> np.ndarray:
+    return log_sum_exp(values, axis) - np.log(values.shape[axis])
+
+
 def normalise(log_weight: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The log of the total weight along an axis, and each entry's share of it."""
     peak = np.maximum(log_weight.max(axis=axis, keepdims=True), -1e300)

@@ -58,5 +58,8 @@ def even_points(count: int, n_dimensions: int) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def normal_points(count: int, n_dimensions: int) -> np.ndarray:
-    """`even_points` of a standard normal. Do not write to them."""
-    return ndtri(even_points(count, n_dimensions))
+    """`even_points` of a standard normal, along a Z-order curve, so that a run of them is a compact
+    stratum. Do not write to them."""
+    points = even_points(count, n_dimensions)
+    digits = [(points * 2**level).astype(int).T % 2 for level in range(1, count.bit_length() + 1)]
+    return ndtri(points[np.lexsort(np.vstack(digits)[::-1])])

@@ -46,10 +46,15 @@ class Posterior:
         self.proposed = [k for k in sampled if k >= self.n_ancestors]
         self.has_grid = self.n_ancestors > 0 and not stack.n_observed
         doublings = 2.0 ** round(np.log2(accuracy.effort))
-        self.n_draws = n_draws = max(4, int(tuning.N_PARTICLES * doublings))
-        self.n_points = max(16, int(tuning.N_SHARED_POINTS * doublings))
+        n_draws, n_points = tuning.N_PARTICLES, tuning.N_SHARED_POINTS
+        if not stack.output.closed_form:
+            n_draws = tuning.costly_particles(stack.output.size)
+            if self.n_ancestors == len(stack.layers) - 1:
+                n_points = tuning.costly_points(stack.output.size)
+        self.n_draws = n_draws = max(4, int(n_draws * doublings))
+        self.n_points = max(64, int(n_points * doublings))
         self.n_particles = n_draws if self.proposed or (sampled and not self.has_grid) else 1
-        self.accuracy = accuracy._replace(n_draws=n_draws // self.n_particles)
+        self.accuracy = accuracy._replace(n_draws=n_draws // self.n_particles, seed=seed)
         self._shared: dict[int, SharedMachines | None] = {}
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:

@@ -25,6 +25,16 @@ CHECKED_CELLS = 2**16  # more make validation steadier, and slower
 VALIDATION_EFFORT = 1 / 8
 
 
+def costly_particles(n_units: int) -> int:
+    """Where each particle anneals a machine of its own, at a cost that grows with the width."""
+    return 256 if n_units <= 32 else 128 if n_units <= 128 else 64
+
+
+def costly_points(n_units: int) -> int:
+    """Where each shared point needs a normaliser. A narrow row suits a wide patch of them."""
+    return 256 if n_units <= 20 else 512 if n_units <= 48 else N_SHARED_POINTS
+
+
 def automatic_steps(n_units: int, n_rows: float) -> int:
     """More steps gain likelihood on large tables, where early stopping guards them."""
     return int(np.clip(4.5 * np.clip(n_units / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, 6000))

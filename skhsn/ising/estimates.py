@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from skhsn._numerics import noise
 from skhsn._numerics.lanes import from_lanes
@@ -18,7 +19,14 @@ from skhsn.ising.batch import IsingBatch
 from skhsn.ising.chains import Chains, schedule
 from skhsn.ising.pieces import ChainFactory
 
-_SWEEPS_PER_MEAN = 4  # more average a chain's own noise, but not that of its machine
+Statistic = Callable[[np.ndarray], np.ndarray]
+_SWEEPS_PER_MEAN = 2  # more average a chain's own noise, but not that of its machine
+_SWEEPS_PER_JOINT_MEAN = 6
+_PIECES_AT_ONCE = 4  # these anneals are short, so set-up counts for more than the cache
+
+
+def free_share(clamp: np.ndarray) -> np.ndarray:
+    return 1 - np.count_nonzero(clamp, axis=-1) / clamp.shape[-1]
 
 
 class Steps(NamedTuple):
@@ -29,10 +37,10 @@ class Steps(NamedTuple):
 
     def under(self, clamp: np.ndarray) -> np.ndarray:
         """The steps for each clamp. They follow the number of free pairs, in a few grades."""
-        free_share = 1 - np.count_nonzero(clamp, axis=1) / clamp.shape[1]
-        grade = 2 ** np.ceil(np.log2(np.maximum(free_share**2, 1 / 256)))
+        share = free_share(clamp)
+        grade = 2 ** np.ceil(np.log2(np.maximum(share**2, 1 / 256)))
         graded = np.maximum(np.ceil(self.free * grade).astype(np.int64), max(2, self.clamped))
-        return np.where(free_share > 0, graded, self.clamped)
+        return np.where(share > 0, graded, self.clamped)
 
 
 class Runs(NamedTuple):
@@ -58,19 +66,22 @@ class Runs(NamedTuple):
 
 
 class Annealer:
-    """Anneals the machines of a batch, each from its mean field under the chain's clamp."""
+    """Anneals the machines of a batch, each from its mean field under the chain's clamp.
 
-    def __init__(self, factory: ChainFactory, steps: Steps) -> None:
-        self.factory, self.steps = factory, steps
+    That start is near, but may lie in the wrong well. With `hot`, chains whose qubits are mostly
+    free start from no field instead, which finds every well and takes longer.
+    """
+
+    def __init__(self, factory: ChainFactory, steps: Steps, hot: bool = False) -> None:
+        self.factory, self.steps, self.hot = factory, steps, hot
 
     def centres(self, runs: Runs) -> np.ndarray:
         """The mean-field spins."""
-        return self._each(
-            runs, lambda chains, part, _: from_lanes(chains.means[0], len(part.seeds))
-        )
+        return self._each(runs, lambda chains, part, _: from_lanes(chains.means[0], len(part[0])))
 
     def log_mean_field_trace(self, runs: Runs) -> np.ndarray:
-        return self._each(runs, lambda chains, *_: chains.log_base_trace())
+        cold = Annealer(self.factory, self.steps)
+        return cold._each(runs, lambda chains, *_: chains.log_base_trace())
 
     def log_trace(self, runs: Runs, radius: int = 0) -> np.ndarray:
         """The log of an unbiased estimate of each clamped trace.
@@ -89,66 +100,88 @@ class Annealer:
         def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
             total = _log_trace(chains, part, n_steps, radius)
             chains.set_clamp(None)
-            mean_field.relax(chains)
+            self._start(chains, 0 * part.clamp)
             return total - _log_reverse_trace(chains, self.steps.free)
 
         return self._each(runs, work, radius)
 
-    def round_trips(self, runs: Runs) -> np.ndarray:
+    def round_trips(self, runs: Runs, hot_outward: bool = False) -> np.ndarray:
         """Two estimates of each log-trace, (n_chains, 2): forward, and back from where that ends.
 
         The first is unbiased for the trace, so its log errs low. The second, from equilibrium, is
         unbiased for 1 over the trace, so its log errs high (Grosse, Ghahramani and Adams, 2015).
+        It counts only the wells that the way out found, hence `hot_outward`.
         """
 
         def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
-            return np.column_stack([chains.log_trace(n_steps), _log_reverse_trace(chains, n_steps)])
+            forward = chains.log_trace(n_steps)
+            self._start(chains, part.clamp)
+            return np.column_stack([forward, _log_reverse_trace(chains, n_steps)])
 
-        return self._each(runs, work)
+        return Annealer(self.factory, self.steps, self.hot or hot_outward)._each(runs, work)
 
     def draw(self, runs: Runs) -> np.ndarray:
         """Slice 0 at the end of a forward anneal: int8 spins."""
         return self._each(runs, lambda chains, _, n_steps: _annealed(chains, n_steps).spins())
 
     def expectation(
-        self, runs: Runs, count: int, statistic: Callable[[np.ndarray], np.ndarray]
+        self, runs: Runs, group: np.ndarray, weight: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
-        """The mean of a statistic of slice 0 over every `count` adjacent chains.
+        """The weighted mean of a statistic of slice 0 over each `group` of adjacent chains.
 
         The statistic must be linear in each spin, and take the means of independent ones.
         """
+        n, is_linear = runs.clamp.shape[1], _is_linear(statistic, runs.clamp.shape[1])
 
         def work(chains: Chains, part: Runs, n_steps: int) -> np.ndarray:
             _annealed(chains, n_steps)
-            states = np.empty((len(part.seeds), 2, _SWEEPS_PER_MEAN, part.clamp.shape[1]), "f")
-            for sweep in range(_SWEEPS_PER_MEAN):
-                chains.settle(1)
-                states[:, 0, sweep] = chains.spins()
-                states[:, 1, sweep] = mean_field.expected_spins(chains)
-            return states
+            sweeps = range(_SWEEPS_PER_MEAN if is_linear else _SWEEPS_PER_JOINT_MEAN)
+            return np.mean([observe(chains) for _ in sweeps], axis=0)
 
-        states = self._each(runs, work)
-        states = states.reshape(-1, count, *states.shape[1:])
-        plain, smooth = statistic(states.mean(axis=(1, 3), dtype=np.float64)).swapaxes(0, 1)
+        def observe(chains: Chains) -> np.ndarray:
+            chains.settle(1)
+            means = mean_field.expected_spins(chains)
+            if is_linear:
+                return means
+            return np.hstack([means, spins := chains.spins(), statistic(spins)])
+
+        each = self._each(runs, work)
+        weight = weight / np.bincount(group, weight)[group]
+        mean = sparse.csr_array((weight, (group, np.arange(len(group))))) @ each
+        smooth = statistic(mean[:, :n])
+        if is_linear:
+            return smooth
         # Only the dependence between spins comes from the draws, and their means from the fields.
-        each = statistic(states[:, :, 0].reshape(len(states), -1, states.shape[-1]))
-        low, high = np.minimum(each.min(axis=1), smooth), np.maximum(each.max(axis=1), smooth)
-        return np.clip(smooth + each.mean(axis=1, dtype=np.float64) - plain, low, high)
+        drawn, starts = each[:, 2 * n :], np.flatnonzero(np.diff(group, prepend=-1))
+        low, high = (end(end.reduceat(drawn, starts), smooth) for end in (np.minimum, np.maximum))
+        return np.clip(smooth + mean[:, 2 * n :] - statistic(mean[:, n : 2 * n]), low, high)
+
+    def _start(self, chains: Chains, clamp: np.ndarray) -> None:
+        mean_field.relax(chains)
+        if self.hot:
+            mean_field.heat(chains, free_share(clamp) > 0.5)
 
     def _each(
         self, runs: Runs, work: Callable[[Chains, Runs, int], np.ndarray], radius: int = 0
     ) -> np.ndarray:
-        """Run `work` on pieces of relaxed chains that take the same number of steps."""
+        """Run `work` on pieces of chains that take the same number of steps."""
         factory, steps = self.factory, self.steps.under(runs.clamp)
-        size = factory.piece_size(4 * factory.ising.graph.n_edges * (radius > 0))
+        size = _PIECES_AT_ONCE * factory.piece_size(4 * factory.ising.graph.n_edges * (radius > 0))
         order, results = np.argsort(steps, kind="stable"), []
         for group in np.split(order, np.flatnonzero(np.diff(steps[order])) + 1):
             for start in range(0, len(group), size):
                 part = runs.take(group[start : start + size])
                 chains = factory.chains(*part)[0]
-                mean_field.relax(chains)
+                self._start(chains, part.clamp)
                 results.append(work(chains, part, int(steps[group[0]])))
         return np.concatenate(results)[order.argsort(kind="stable")]
+
+
+def _is_linear(statistic: Statistic, n_qubits: int) -> bool:
+    """Any product of spins would bend it between two points in general position."""
+    ends = 2 * noise.uniforms(np.arange(2, dtype=np.uint64), n_qubits) - 1
+    first, second, middle = statistic(np.vstack([ends, ends.mean(axis=0)]))
+    return bool((np.abs(first + second - 2 * middle) <= 1e-12 * (abs(first) + abs(second))).all())
 
 
 def _annealed(chains: Chains, n_steps: int) -> Chains:

@@ -36,6 +36,12 @@ def relax(chains: Chains) -> None:
     chains.means_are_current = True
 
 
+def heat(chains: Chains, is_hot: np.ndarray) -> None:
+    """Start the free lines of these relaxed chains in no field at all, and so in no well."""
+    is_heated = (chains.sites[2] == 0) & (to_lanes(is_hot[:, None]) > 0)
+    np.negative(chains.sites[0], out=chains.means[1], where=is_heated)
+
+
 def log_traces(ising: IsingBatch, centres: np.ndarray, clamp: np.ndarray) -> np.ndarray:
     """Of every T-slice machine under every clamp, (M, V), with no chains to set up.
 
@@ -57,8 +63,8 @@ def expected_spins(chains: Chains) -> np.ndarray:
 
     Each entry has the mean of its spin, and far less noise. The result is (n_chains, n_qubits).
     """
-    spins = chains.spins_at(np.zeros(chains.n_blocks)).astype(np.float32, order="C")
-    _expect(chains.sites, chains.links, np.ascontiguousarray(chains.averages()), spins)
+    spins = np.array(chains.spins_at(np.zeros(chains.n_blocks)), np.float32, order="C")
+    _expect(chains.sites, chains.links, np.ascontiguousarray(chains.averages(), np.float32), spins)
     return from_lanes(spins, len(chains.machine))
 
 

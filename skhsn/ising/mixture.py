@@ -14,7 +14,7 @@ from scipy import sparse
 from skhsn._numerics import noise
 from skhsn._numerics.compile import kernel
 from skhsn._numerics.logs import log_sum_exp, normalise
-from skhsn.ising.estimates import Annealer, Runs, Steps
+from skhsn.ising.estimates import Annealer, Runs, Statistic, Steps, free_share
 
 _FEW_MACHINES = 64  # each of so few gets a chain of its own, unless its share is negligible
 _NEGLIGIBLE_SHARE = 1 / 256
@@ -22,9 +22,11 @@ _NEGLIGIBLE_SHARE = 1 / 256
 _TRUST_IN_BALLS = 0.85
 _TRUST_IN_MARGINALS = 0.4
 _CANDIDATES_PER_CHAIN = 4
+_SURE_FRACTION = 1 / 4  # of one chain's share; to resample heavier weights would add noise
 _SIFTED_STEPS = 4  # a longer anneal is worth sifting its machines by their mean field first
 _PROBED_ROWS, _PROBING_STEPS = 64, 8
 _NEVER = -1e30
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Picks(NamedTuple):
@@ -38,7 +40,7 @@ class Picks(NamedTuple):
 
 def pick(share: np.ndarray, count: int, heavy_share: float, uniform: np.ndarray) -> Picks:
     """About `count` entries of each row of shares. Those above `heavy_share` are sure to be among
-    them, and the others are drawn systematically."""
+    them, and the others are drawn one from each stratum of neighbouring columns."""
     most = count + min(share.shape[1], int(1 / heavy_share)) + 2
     index, factor = np.empty((2, len(share) * most), np.int64), np.empty(len(share) * most)
     size = _pick(np.ascontiguousarray(share), count, heavy_share, uniform, index, factor)
@@ -102,10 +104,26 @@ class Mixture:
             result[sifted] += candidates[0]
         return result - log_prior
 
+    def expectation(
+        self,
+        drawer: Annealer,
+        clamp: np.ndarray,
+        seeds: np.ndarray,
+        weight: np.ndarray,
+        count: int,
+        statistic: Statistic,
+    ) -> np.ndarray:
+        """The mean of a statistic under each clamp, over the machines with `weight`, (V, M)."""
+        share = weight / weight.sum(axis=1, keepdims=True)
+        uniform = noise.uniforms(noise.salted(seeds, 2), 1)[:, 0]
+        picks = pick(share, count, _SURE_FRACTION / count, uniform)
+        runs = _runs(clamp, noise.salted(seeds, 3), picks)
+        return drawer.expectation(runs, picks.row, picks.factor * share[picks[:2]], statistic)
+
     def variance(self, count: int) -> float:
         """Of `log_prob`'s log-mean over the machines, for rows that they would draw."""
         ising, seeds = self.ising, noise.spawn(np.arange(3, dtype=np.uint64), _PROBED_ROWS)
-        machine = np.arange(_PROBED_ROWS) % ising.n_machines
+        machine = np.arange(_PROBED_ROWS) * ising.n_machines // _PROBED_ROWS
         hasty = Annealer(self.annealer.factory, Steps(_PROBING_STEPS, 0))
         rows = np.tile(hasty.draw(Runs.free(ising, machine, seeds[0])), (2, 1))
         flat = np.zeros((len(rows), ising.n_machines))
@@ -141,7 +159,7 @@ class Mixture:
     ) -> np.ndarray:
         """The known spins as if independent, which suits a few of them, mixed with the classical
         pilot of the clamp as its best machine fills it in, which suits many."""
-        known = np.count_nonzero(clamp, axis=1, keepdims=True) / clamp.shape[1]
+        known = 1 - free_share(clamp)[:, None]
         apart = np.hstack([clamp > 0, clamp < 0]).astype(np.float64) @ self._log_marginals
         apart = normalise(_TRUST_IN_MARGINALS * apart + log_prior, 1)[1]
         filled = self.annealer.centres(Runs(apart.argmax(axis=1), clamp, seeds))
@@ -162,11 +180,10 @@ class Mixture:
         log_factor = np.full(share.shape, _NEVER)
         _put_sums(log_factor, picks.row, picks.column, np.log(picks.factor))
         row, machine = np.nonzero(log_factor > _NEVER)
-        free_share = 1 - np.count_nonzero(clamp, axis=1) / clamp.shape[1]
         terms = log_factor.copy()
         terms[row, machine] += (
             self.annealer.log_mean_field_trace(Runs(machine, clamp[row], seeds[row]))
-            + free_share[row] ** 2 * self.correlation[machine]
+            + free_share(clamp)[row] ** 2 * self.correlation[machine]
             - self.log_partition[machine]
             + log_prior[row, machine]
         )
@@ -188,10 +205,14 @@ class Mixture:
         self, clamp: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray, picks: Picks, radius: int
     ) -> np.ndarray:
         row, machine, factor = picks
-        rank = np.arange(len(row)) - row.searchsorted(np.arange(len(clamp)))[row]
-        runs = Runs(machine, clamp[row], noise.nth(seeds[row], rank))
-        traces = self.annealer.log_trace(runs, radius)
+        traces = self.annealer.log_trace(_runs(clamp, seeds, picks), radius)
         return traces - self.log_partition[machine] + log_prior[row, machine] + np.log(factor)
+
+
+def _runs(clamp: np.ndarray, seeds: np.ndarray, picks: Picks) -> Runs:
+    row = picks.row
+    rank = np.arange(len(row)) - row.searchsorted(np.arange(len(clamp)))[row]
+    return Runs(picks.column, clamp[row], noise.nth(seeds[row], rank))
 
 
 def _log_sums(group: np.ndarray, logs: np.ndarray, n_groups: int) -> np.ndarray:
@@ -233,13 +254,15 @@ def _pick(
         if not light_mass > 1e-200:
             continue
         left = int(np.ceil(count * light_mass))
-        spacing = light_mass / left
-        ahead = spacing * uniform[row]
+        spacing, offset = light_mass / left, uniform[row]
+        ahead = spacing * offset
         for column in range(len(share)):
             if share[column] <= heavy_share:
                 ahead -= share[column]
                 while ahead < 0 and left:
                     index[0, size], index[1, size] = row, column
                     factor[size] = spacing / share[column]
-                    size, left, ahead = size + 1, left - 1, ahead + spacing
+                    later = (offset + _GOLDEN) % 1  # a fixed stride would resonate with a lattice
+                    ahead += spacing * (1 + later - offset)
+                    size, left, offset = size + 1, left - 1, later
     return size

@@ -5,10 +5,11 @@ falls as 1 / steps. So a given number of sweeps buys the same noise however it i
 chains, and the least bias if the anneals are long enough to agree.
 """
 
+import math
+
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn._numerics.logs import log_sum_exp
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.estimates import Annealer, Runs, Steps
 from skhsn.ising.pieces import ChainFactory
@@ -17,7 +18,10 @@ from skhsn.ising.pieces import ChainFactory
 _GAP = 0.35  # nats between the two sides of one anneal
 _MIN_STEPS, _MAX_STEPS = 12, 256
 _CLAMPED_VARIANCE = 0.03  # of the log weight of one anneal under a complete clamp
-_PILOT_CHAINS = 64
+_OVERRUN = 2  # how far hard machines may exceed the sweeps that they were given
+_LOW_SIDE_FACTOR = 3  # that side is seldom asked for, and its bias does not average out
+_PILOT_CHAINS, _PILOT_STEPS = 64, 24
+_MIN_CHAINS = 32  # of a machine; sweeps beyond these go to longer anneals, which find more wells
 
 
 def guess_steps(ising: IsingBatch) -> int:
@@ -28,49 +32,72 @@ def guess_steps(ising: IsingBatch) -> int:
     return int(min(_MIN_STEPS + 8 * np.nan_to_num(spread), _MAX_STEPS))
 
 
-def measure_steps(factory: ChainFactory, effort: float) -> Steps:
-    """Lengthen the anneals of a few chains until their two sides agree."""
+def calibrate(factory: ChainFactory, effort: float) -> Annealer:
+    """Choose the better start, and lengthen a few anneals until their two sides agree."""
     ising, scale = factory.ising, effort**0.5
-    machine = np.arange(_PILOT_CHAINS) % ising.n_machines
+    machine = np.arange(_PILOT_CHAINS) * ising.n_machines // _PILOT_CHAINS
     runs = Runs.free(ising, machine, _seeds(1, _PILOT_CHAINS))
     most = max(2, round(_MAX_STEPS * scale))
     n_steps, enough = 0, max(2, round(_MIN_STEPS * scale))
     while enough > 4 * n_steps:  # the rule of 1 / steps is trusted only so far
-        n_steps = max(enough // 2, _MIN_STEPS)
-        gap = np.diff(Annealer(factory, Steps(n_steps, 0)).round_trips(runs)).mean()
-        enough = int(np.clip(np.nan_to_num(n_steps * gap * scale / _GAP), enough, most))
-    if ising.n_slices == 1:
-        return Steps(enough, 0)
-    hasty = Annealer(factory, Steps(_MIN_STEPS, 2))
-    typical = Runs(machine, hasty.draw(runs), _seeds(2, _PILOT_CHAINS))
-    variance = np.nan_to_num(np.diff(hasty.round_trips(typical)).mean())
-    return Steps(enough, int(np.clip(np.ceil(2 * variance * scale / _CLAMPED_VARIANCE), 1, enough)))
+        n_steps = max(enough // 4, _PILOT_STEPS, 2 * n_steps)
+        cold = Annealer(factory, Steps(n_steps, 2))
+        from_hot, back = cold.round_trips(runs, hot_outward=True).mean(axis=0)
+        from_cold = cold.log_trace(runs).mean()
+        needed = np.nan_to_num(n_steps * (back - from_cold) * scale / _GAP)
+        enough = int(np.clip(needed, enough, most))
+    n_clamped = 0
+    if ising.n_slices != 1:
+        typical = Runs(machine, Annealer(factory, Steps(_MIN_STEPS, 0)).draw(runs), runs.seeds)
+        variance = np.nan_to_num(np.diff(cold.round_trips(typical)).var() / 2)
+        n_clamped = int(np.clip(np.ceil(2 * variance * scale / _CLAMPED_VARIANCE), 1, enough))
+    return Annealer(factory, Steps(enough, n_clamped), hot=bool(from_hot > from_cold))
 
 
-def log_partition_bounds(annealer: Annealer, n_sweeps: float) -> tuple[np.ndarray, np.ndarray]:
-    """An estimate of each log Z that errs low, and one that errs high, from about `n_sweeps`."""
-    n_machines = annealer.factory.ising.n_machines
-    count = max(1, round(n_sweeps / (2 * annealer.steps.free * n_machines)))
-    forward, reverse = _round_trips(annealer, count)
-    low, high = log_sum_exp(forward, 1) - np.log(count), np.log(count) - log_sum_exp(-reverse, 1)
-    # The reverse side is only as good as its starts. Where it comes out lower, they fell short.
-    high += max(0, (low - high).mean())
-    # Every row shares the mean error, so each side stands back by its standard error.
-    error = np.sqrt(max(0, (reverse - forward).mean()) / forward.size)
-    return low - error, high + error
-
-
-def log_partition_midpoint(annealer: Annealer, count: int, seed: int = 0) -> np.ndarray:
-    """Halfway between the sides of `count` chains: the steadiest for little work, but no bound."""
-    return _round_trips(annealer, count, seed).mean(axis=(0, 2))
-
-
-def _round_trips(annealer: Annealer, count: int, seed: int = 0) -> np.ndarray:
-    """Of shape (2, n_machines, count)."""
+def log_partition(annealer: Annealer, n_sweeps: float, seed: int, errs_low: bool) -> np.ndarray:
+    """An estimate of each log Z from about `n_sweeps` in all, which errs high unless told to."""
     ising = annealer.factory.ising
+    each = n_sweeps / (2 * ising.n_machines)
+    n_steps = min(annealer.steps.free, math.ceil(_OVERRUN * each))
+    n_steps = max(n_steps, min(int(each / _MIN_CHAINS), _MAX_STEPS))
+    n_steps *= _LOW_SIDE_FACTOR if errs_low else 1
+    longer = Annealer(annealer.factory, Steps(n_steps, 0), annealer.hot)
+    counts = np.full(ising.n_machines, max(1, round(each / n_steps)))
+    if errs_low:
+        return _log_means(longer.log_trace(_free_runs(ising, counts, seed)), counts)
+    if ising.n_machines > 1 and counts[0] >= _MIN_CHAINS:
+        counts = _allocate(longer, counts[0], seed + 1)
+    forward, reverse = longer.round_trips(_free_runs(ising, counts, seed), hot_outward=True).T
+    high = -_log_means(-reverse, counts)
+    # Every row shares the mean error, so stand back by its standard error.
+    margin = np.sqrt(_GAP * annealer.steps.free / n_steps / counts.sum())
+    # The reverse side is only as good as its starts. If it is clearly the lower, they fell short.
+    doubt = 2 * np.sqrt(max(0, (reverse - forward).mean()) / counts.sum())
+    return high + max(margin, (_log_means(forward, counts) - high).mean() - doubt)
+
+
+def log_partition_midpoint(annealer: Annealer, count: int, seed: int) -> np.ndarray:
+    """Halfway between the sides of `count` chains: the steadiest for little work, but no bound."""
+    trips = annealer.round_trips(_free_runs(annealer.factory.ising, count, seed))
+    return trips.reshape(-1, 2 * count).mean(axis=1)
+
+
+def _allocate(annealer: Annealer, count: int, seed: int) -> np.ndarray:
+    """Spend a quarter of each machine's chains on finding which machines need the rest."""
+    ising, n_scouts = annealer.factory.ising, count // 4
+    reverse = annealer.round_trips(_free_runs(ising, n_scouts, seed), hot_outward=True)[:, 1]
+    need = np.nan_to_num(reverse.reshape(-1, n_scouts).var(axis=1)).clip(1e-3, 2)
+    return n_scouts + np.round((count - 2 * n_scouts) * need / need.mean()).astype(np.int64)
+
+
+def _log_means(logs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The log of the mean of exp(logs) over consecutive runs of `counts` entries."""
+    return np.logaddexp.reduceat(logs, counts.cumsum() - counts) - np.log(counts)
+
+
+def _free_runs(ising: IsingBatch, count: int | np.ndarray, seed: int) -> Runs:
     machine = np.arange(ising.n_machines).repeat(count)
-    runs = Runs.free(ising, machine, _seeds(seed, len(machine)))
-    return annealer.round_trips(runs).T.reshape(2, ising.n_machines, count)
+    return Runs.free(ising, machine, _seeds(seed, len(machine)))
 
 
 def _seeds(stream: int, count: int) -> np.ndarray:

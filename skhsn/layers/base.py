@@ -62,6 +62,8 @@ class Accuracy(NamedTuple):
     blur: float = 0
     #: Whether values only rank successive weights, so that steadiness counts for more than bias.
     ranking: bool = False
+    #: Seeds what is worked out once for all rows.
+    seed: int = 0
 
 
 class Training(NamedTuple):

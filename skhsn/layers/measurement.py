@@ -3,20 +3,23 @@
 The choice never depends on how many rows are asked about, so neither does any row's result.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn._numerics.logs import log_sum_exp
-from skhsn._numerics.resampling import systematic
+from skhsn._numerics.logs import log_mean_exp, log_sum_exp
 from skhsn.ising import IsingBatch, mean_field, partition, tables
-from skhsn.ising.estimates import Annealer, Runs, Steps
+from skhsn.ising.estimates import Annealer, Runs, Steps, free_share
 from skhsn.ising.mixture import Mixture
 from skhsn.ising.pieces import ChainFactory
 from skhsn.layers import state_table
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
+
+Index = np.ndarray | slice
 
 TABLE_BUDGET = 2.0**26  # work allowed for exact tables: machines * states^2
 _MACHINES_IF_NOT_SHARED = 2**14
@@ -25,11 +28,11 @@ _ALWAYS_TABULATED_QUBITS = 6
 # Shared machines, at an effort of 1. More of each is less noise, for more time.
 _PARTITION_SWEEPS = 2**17  # once, over all machines
 _CHAINS = 32  # for each row that has free qubits
-_COMPLETE_CHAINS = (4, 64)  # the range for others, to meet:
-_COMPLETE_ERROR = 0.04  # nats
+_COMPLETE_CHAINS = (4, 48)  # the range for others, to meet:
+_VARIANCE_PER_QUBIT = 2.5e-5  # of a score: 0.02 nats at 16 qubits
 _BALL_CHAINS = 64
-_NARROW_QUBITS = 16  # narrower machines get more of all three, as rows repeat and share their noise
-_MIN_DRAWING_STEPS = 16
+_NARROW_QUBITS = 16  # rows with fewer known qubits repeat and share their noise, so they get more
+_DRAWING_STEPS = (24, 128)
 
 # Training and validation, where values only weigh latent states or rank weights.
 _TRAINING_EFFORT = 1 / 16
@@ -75,8 +78,9 @@ class OwnMachines:
     ) -> np.ndarray:
         if self.is_tabulated:
             return state_table.expectation(tables.log_tables(self.ising), values, statistic)
-        count = self.accuracy.n_draws
-        means = self.annealer.expectation(Runs.of_pairs(values, seeds, count), count, statistic)
+        runs = Runs.of_pairs(values, seeds, self.accuracy.n_draws)
+        pair = np.arange(seeds.size).repeat(self.accuracy.n_draws)
+        means = self.annealer.expectation(runs, pair, np.ones(len(pair)), statistic)
         return means.reshape(*seeds.shape, -1)
 
 
@@ -89,78 +93,90 @@ class SharedAnnealed(SharedMachines):
         super().__init__(layer, theta, accuracy)
         self.ising, self.factory = ising, ChainFactory(ising)
         self.effort = min(accuracy.effort, 1024)
-        self.scale = self.effort * max(1, _NARROW_QUBITS / ising.n_qubits) ** 2
-        self.n_partial = max(4, round(self.scale * (_BALL_CHAINS if accuracy.blur else _CHAINS)))
-
-    @cached_property
-    def annealer(self) -> Annealer:
-        if self.accuracy.ranking:
-            return _hasty_annealer(self.factory)
-        return Annealer(self.factory, partition.measure_steps(self.factory, self.effort))
-
-    @cached_property
-    def mixture(self) -> Mixture:
-        annealer = self.annealer
-        if self.accuracy.ranking:
-            count = max(1, 2 * _TRAINING_CHAINS // len(self.theta))
-            log_partition = partition.log_partition_midpoint(annealer, count)
-        else:
-            low, high = partition.log_partition_bounds(annealer, _PARTITION_SWEEPS * self.scale)
-            log_partition = low if self.accuracy.optimistic else high
-        # A row's many chains average their noise, so each can be shorter.
-        steps = annealer.steps._replace(free=-(-annealer.steps.free // 2))
-        return Mixture(Annealer(self.factory, steps), log_partition)
-
-    @cached_property
-    def n_complete(self) -> int:
-        """Few chains are enough where the transverse field is weak."""
-        least, most = _COMPLETE_CHAINS
-        if self.accuracy.blur:
-            return self.n_partial
-        if self.accuracy.ranking:
-            return 1
-        enough = 2 * least * np.nan_to_num(self.mixture.variance(2 * least)) / _COMPLETE_ERROR**2
-        return max(1, round(np.clip(enough, least, most) * self.scale))
-
-    @cached_property
-    def drawer(self) -> Annealer:
-        """A draw has no weight to correct it, so less effort never shortens its anneal."""
-        steps = self.annealer.steps
-        if self.effort < 1 and not self.accuracy.ranking:
-            steps = partition.measure_steps(self.factory, 1)
-        n_steps = max(_MIN_DRAWING_STEPS, steps.free // 2)
-        return Annealer(self.factory, Steps(n_steps, max(n_steps // 8, steps.clamped)))
+        self.scale = self.effort * _repetition(ising.n_qubits)
 
     def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-        mixture, radius, is_complete = self.mixture, int(self.accuracy.blur), values.all(axis=1)
         log_prior = np.broadcast_to(log_prior.T, (len(values), len(self.theta)))
-        if is_complete.all():
-            return mixture.log_prob(values, seeds, log_prior, self.n_complete, radius).T
-        logs = np.empty(log_prior.shape)
-        for method, rows, count in (
-            (mixture.log_prob, is_complete, self.n_complete),
-            (mixture.log_marginal, ~is_complete, self.n_partial),
-        ):
-            if rows.any():
-                logs[rows] = method(values[rows], seeds[rows], log_prior[rows], count, radius)
-        return logs.T
+
+        def estimate(rows: Index, count: int) -> np.ndarray:
+            mixture, radius = self._mixture, int(self.accuracy.blur)
+            method = mixture.log_prob if values[rows].all() else mixture.log_marginal
+            return method(values[rows], seeds[rows], log_prior[rows], count, radius)
+
+        return self._by_count(values, estimate).T
 
     def expectation(
         self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
-        count, seeds = self.n_partial, noise.salted(seeds, 2)
-        machine = systematic(weight.T, count, noise.uniforms(seeds, 1)[:, 0]).ravel()
-        own = noise.spawn(noise.salted(seeds, 0), count).ravel()
-        runs = Runs(machine, values.repeat(count, axis=0), own)
-        return self.mixture.annealer.expectation(runs, count, statistic)
+        def estimate(rows: Index, count: int) -> np.ndarray:
+            part = values[rows], seeds[rows], weight.T[rows]
+            return self._mixture.expectation(self._drawer, *part, count, statistic)
+
+        return self._by_count(values, estimate)
 
     def sample(
         self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
     ) -> np.ndarray:
-        return self.drawer.draw(_runs(self.ising, machine, given, seeds))
+        return self._drawer.draw(_runs(self.ising, machine, given, seeds))
 
     def floats_per_value(self) -> int:
-        return len(self.theta) + self.n_partial * self.layer.size // 4
+        return len(self.theta) + int(_CHAINS * self.scale * self.layer.size)
+
+    def _by_count(
+        self, values: np.ndarray, estimate: Callable[[Index, int], np.ndarray]
+    ) -> np.ndarray:
+        """Estimate the complete rows together, and the others by their number of chains."""
+        n_known = np.count_nonzero(values, axis=1)
+        if n_known.min() == values.shape[1]:
+            return estimate(slice(None), self._n_complete)
+        counts = np.where(n_known < values.shape[1], self._n_partial(n_known), 0)
+        groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
+        parts = [estimate(rows, count or self._n_complete) for count, rows in groups.items()]
+        return np.concatenate(parts)[np.concatenate(list(groups.values())).argsort()]
+
+    def _n_partial(self, n_known: Any) -> Any:
+        base = _BALL_CHAINS if self.accuracy.blur else _CHAINS
+        return np.ceil(base * self.effort * _repetition(n_known)).astype(np.int64)
+
+    @cached_property
+    def _n_complete(self) -> int:
+        """Few chains are enough where the transverse field is weak."""
+        least, most = _COMPLETE_CHAINS
+        if self.accuracy.blur:
+            return int(self._n_partial(self.ising.n_qubits))
+        if self.accuracy.ranking:
+            return 1
+        variance = 2 * least * np.nan_to_num(self._mixture.variance(2 * least))  # of one chain
+        enough = variance / (_VARIANCE_PER_QUBIT * max(self.ising.n_qubits, _NARROW_QUBITS))
+        return max(1, round(np.clip(enough, least, most) * self.scale))
+
+    @cached_property
+    def _annealer(self) -> Annealer:
+        if self.accuracy.ranking:
+            return _hasty_annealer(self.factory)
+        return partition.calibrate(self.factory, max(1, self.effort))
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        annealer, accuracy = self._annealer, self.accuracy
+        if accuracy.ranking and len(self.theta) > 1:
+            count = max(1, 2 * _TRAINING_CHAINS // len(self.theta))
+            log_z = partition.log_partition_midpoint(annealer, count, accuracy.seed)
+        else:
+            n_sweeps = _PARTITION_SWEEPS * self.scale
+            log_z = partition.log_partition(annealer, n_sweeps, accuracy.seed, accuracy.optimistic)
+        # A row's many chains average their noise, so each can be shorter.
+        steps = annealer.steps._replace(free=-(-annealer.steps.free // 2))
+        return Mixture(Annealer(self.factory, steps, annealer.hot), log_z)
+
+    @cached_property
+    def _drawer(self) -> Annealer:
+        """A draw has no weight to say that it missed a well, so it starts hot."""
+        if self.accuracy.ranking:
+            return self._annealer
+        steps, (least, most) = self._annealer.steps, _DRAWING_STEPS
+        n_steps = int(np.clip(steps.free, least, most * max(1, self.effort) ** 0.5))
+        return Annealer(self.factory, Steps(n_steps, max(2, steps.clamped)), hot=True)
 
 
 class TrainingMachines:
@@ -195,15 +211,15 @@ class TrainingMachines:
             return self._pinned_traces(values, seeds) - self.log_partition
         if self.table is not None:
             return state_table.log_prob(self.table, values)
-        free_share = 1 - np.count_nonzero(values, axis=2) / values.shape[2]
+        free = free_share(values)
         if len(values) == 1:
-            centres = self.mixture.centres if free_share.any() else self.ising.b
+            centres = self.mixture.centres if free.any() else self.ising.b
             traces = mean_field.log_traces(self.ising, centres, values[0])
         else:
             runs = Runs.of_pairs(values, seeds, 1)
             traces = self.annealer.log_mean_field_trace(runs).reshape(seeds.shape)
-        if free_share.any():
-            traces += free_share**2 * self.mixture.correlation[:, None]
+        if free.any():
+            traces += free**2 * self.mixture.correlation[:, None]
         return traces - self.log_partition
 
     def _pinned_traces(self, values: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -242,6 +258,10 @@ def pin_clamped(ising: IsingBatch, machine: np.ndarray, clamp: np.ndarray) -> Is
     return replace(pinned, gamma=pinned.gamma * (clamp == 0), n_slices=n_slices)
 
 
+def _repetition(n_known: Any) -> Any:
+    return np.where(n_known > _NARROW_QUBITS / 2, np.where(n_known < _NARROW_QUBITS, 2, 1), 4)
+
+
 def _steps(ising: IsingBatch, n_steps: float) -> Steps:
     """A complete clamp leaves little to anneal, and in a classical machine nothing."""
     return Steps(max(2, round(n_steps)), 0 if ising.n_slices == 1 else max(2, round(n_steps / 8)))
@@ -260,5 +280,4 @@ def _runs(
 
 def _log_means(logs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Of exp(logs), over the adjacent entries that make up each cell of `shape`."""
-    logs = logs.reshape(*shape, -1)
-    return log_sum_exp(logs, -1) - np.log(logs.shape[-1])
+    return log_mean_exp(logs.reshape(*shape, -1), -1)

@@ -215,9 +215,7 @@ def _state(chains: Chains) -> np.ndarray:
 
 def _review(history: _History, trail: np.ndarray) -> None:
     changed = np.count_nonzero(trail[1:] != trail[0], axis=3)
-    changed[:, 0] = np.minimum(
-        changed[:, 0], trail.shape[3] - changed[:, 0]
-    )  # all can flip as one
+    changed[:, 0] = np.minimum(changed[:, 0], trail.shape[3] - changed[:, 0])  # all can flip as one
     halfway, in_all = changed.sum(axis=2)
     unmixed = (in_all - halfway) / (in_all + _FEW_CHANGES * trail.shape[2])
     factor = np.exp(_ADAPTATION * np.clip(unmixed.max() / _UNMIXED_SHARE - 1, -1, 1))
