@@ -161,13 +161,14 @@ def _peers(shots: tuple, truth: Hamiltonian, goal: float) -> dict[str, Callable[
                         peer.theta = optimiser.step(peer.theta, *loss(peer.theta)[1:])
             except _Reached:
                 return
-            raise RuntimeError("The peer never reached our error, so its time says nothing.")
+            raise RuntimeError(f"{type(optimiser).__name__} never reached our error.")
 
         return run
 
     return {
         "qbmkit's Adam": solver(qbm.optim.Adam(lr=0.1), 200),
-        "qbmkit's natural gradient": solver(qbm.optim.NaturalGradient(lr=0.8), 12),
+        # At a rate of 0.8 or more it fails on some of these states.
+        "qbmkit's natural gradient": solver(qbm.optim.NaturalGradient(lr=0.5), 16),
         "scipy's L-BFGS on qbmkit's states": solver(None),
     }
 

@@ -4,7 +4,8 @@ Can gamma be read?
 
 The paper reads each gene's transverse field, gamma, as biology. Before doing the same, see what it
 takes to recover fields that are known. We draw rows from a quantum Boltzmann machine, fit another
-to them, and compare.
+to them, and compare. Rows are measurements in one basis; with a second, gamma is easy to read: see
+:ref:`quantum_data`.
 """
 
 # %%

@@ -25,6 +25,7 @@ from skhsn.samplers.base import BudgetExhausted, Context
 # The variance that the sampler may add, as a share of the shots'. Time goes as its inverse.
 _TOLERANCE, _EXACT_TOLERANCE = 0.1, 1e-4
 _MAX_STEPS, _MAX_LOCAL_STEPS = 1000, 60
+_MAX_STEPS_AT_CEILING = 20  # there the moments cannot be matched, and couplings may run away
 _PRIOR_VARIANCE = 4.0  # keeps finite what the shots do not bound; less would bias strong couplings
 _LEAST_GAMMA, _SHARE_OF_CEILING = 0.005, 0.99
 _MIN_PATHS, _PATHS_PER_PARAMETER, _ANNEALING_STEPS = 6144, 16, 16  # fewer give a rougher Hessian
@@ -110,6 +111,8 @@ class MomentMatching:
             share = recent / n_averaged / (self.inverse * covariance).sum()
             if is_whole and share < (_EXACT_TOLERANCE if exact else _TOLERANCE):
                 return ""
+            if self.n_steps >= _MAX_STEPS_AT_CEILING and (self.vector >= self.high).any():
+                break
             drifts = gradient @ previous > _DRIFT * np.sqrt(max(decrement, 0))
             n_averaged = max(1, n_averaged + (-1 if exact or drifts or not is_whole else 1))
             previous = step / np.sqrt(max(decrement, 1e-300))
