@@ -8,12 +8,14 @@ import numpy as np
 from skhsn._numerics.compile import inline, kernel
 from skhsn._numerics.lanes import (
     Vector,
+    absolute,
     any_lane,
     empty_lanes,
     exp,
     from_lanes,
     item,
     load,
+    log,
     sqrt,
     store,
     to_lanes,
@@ -24,7 +26,6 @@ from skhsn.ising.batch import IsingBatch
 from skhsn.ising.blocks import Links, coupling_at, neighbour_sum, site
 from skhsn.ising.chains import Chains
 from skhsn.ising.kinks import kink_weight
-from skhsn.ising.trotter.lines import log_line_trace
 
 _SWEEPS = 4  # each costs a fifth of a transition; more shorten an anneal only a little
 
@@ -124,6 +125,27 @@ def _field(links: tuple[np.ndarray, ...], row: int, qubit: int, means: np.ndarra
     return even + odd
 
 
+@inline
+def _log_line(field: Vector, n_slices: int, kink: float, clamp: Vector) -> Vector:
+    """A line's log-trace by its transfer matrix: for few slices, faster than the closed form."""
+    size = absolute(field)
+    against = exp(size * np.float32(-2 / n_slices))  # the weight of a slice against the field
+    along_along, along_against, against_against = zeros() + 1.0, zeros(), zeros() + 1.0
+    against_along = zeros()
+    for _ in range(n_slices):
+        along_along, along_against = (
+            along_along + kink * along_against,
+            against * (along_against + kink * along_along),
+        )
+        against_along, against_against = (
+            against_along + kink * against_against,
+            against * (against_against + kink * against_along),
+        )
+    agrees = clamp * where(field < 0.0, -1.0, 1.0)
+    trace = where(agrees < 0.0, 0.0, along_along) + where(agrees > 0.0, 0.0, against_against)
+    return size + log(trace)
+
+
 @kernel
 def _log_traces(
     machines: np.ndarray,
@@ -155,8 +177,7 @@ def _log_traces(
             total = zeros()
             for qubit in range(n):
                 field, clamp = load(fields, qubit), load(clamps, block * n + qubit)
-                own = (b[m, qubit] + field) / n_slices
-                total += log_line_trace(own, n_slices, zeros() + kink[m, qubit], clamp)
+                total += _log_line(b[m, qubit] + field, n_slices, kink[m, qubit], clamp)
                 total -= 0.5 * field * load(means, qubit)
             store(out, block * n_machines + m, total)
 

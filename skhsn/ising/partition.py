@@ -12,12 +12,15 @@ import numpy as np
 from skhsn._numerics import noise
 from skhsn.ising.batch import IsingBatch
 from skhsn.ising.estimates import Annealer, Runs, Steps
+from skhsn.ising.moves import find_wells
 from skhsn.ising.pieces import ChainFactory
 
 # At an effort of 1. Each trades the time that a model costs once against error that rows share.
 _GAP = 0.35  # nats between the two sides of one anneal
 _MIN_STEPS, _MAX_STEPS = 12, 256
 _CLAMPED_VARIANCE = 0.03  # of the log weight of one anneal under a complete clamp
+_WELL_STEPS = 128  # jumps between wells succeed only in the last few steps
+_STUCK_GAP, _RETURNING_GAP = 15, 6  # nats of a chain that surely, or surely not, left its well
 _OVERRUN = 2  # how far hard machines may exceed the sweeps that they were given
 _LOW_SIDE_FACTOR = 3  # that side is seldom asked for, and its bias does not average out
 _PILOT_CHAINS, _PILOT_STEPS = 64, 24
@@ -36,22 +39,28 @@ def calibrate(factory: ChainFactory, effort: float) -> Annealer:
     """Choose the better start, and lengthen a few anneals until their two sides agree."""
     ising, scale = factory.ising, effort**0.5
     machine = np.arange(_PILOT_CHAINS) * ising.n_machines // _PILOT_CHAINS
-    runs = Runs.free(ising, machine, _seeds(1, _PILOT_CHAINS))
-    most = max(2, round(_MAX_STEPS * scale))
-    n_steps, enough = 0, max(2, round(_MIN_STEPS * scale))
+    runs = Runs.free(ising, machine, _seeds(-1, _PILOT_CHAINS))
+    has_wells = len(factory.moves.wells) > 1
+    n_steps, enough = 0, round((_WELL_STEPS if has_wells else _MIN_STEPS) * scale)
     while enough > 4 * n_steps:  # the rule of 1 / steps is trusted only so far
         n_steps = max(enough // 4, _PILOT_STEPS, 2 * n_steps)
         cold = Annealer(factory, Steps(n_steps, 2))
-        from_hot, back = cold.round_trips(runs, hot_outward=True).mean(axis=0)
-        from_cold = cold.log_trace(runs).mean()
-        needed = np.nan_to_num(n_steps * (back - from_cold) * scale / _GAP)
-        enough = int(np.clip(needed, enough, most))
+        (from_hot, back), from_cold = cold.round_trips(runs, True).T, cold.log_trace(runs)
+        gaps = np.nan_to_num(back - from_cold)
+        is_stuck = gaps > _STUCK_GAP + 4 * np.median(gaps)
+        if (
+            is_stuck.any()
+            and not has_wells
+            and (jumping := _with_wells(factory, machine[is_stuck]))
+        ):
+            return calibrate(jumping, effort)
+        enough = int(np.clip(n_steps * gaps.mean() * scale / _GAP, enough, _MAX_STEPS * scale))
     n_clamped = 0
     if ising.n_slices != 1:
         typical = Runs(machine, Annealer(factory, Steps(_MIN_STEPS, 0)).draw(runs), runs.seeds)
         variance = np.nan_to_num(np.diff(cold.round_trips(typical)).var() / 2)
         n_clamped = int(np.clip(np.ceil(2 * variance * scale / _CLAMPED_VARIANCE), 1, enough))
-    return Annealer(factory, Steps(enough, n_clamped), hot=bool(from_hot > from_cold))
+    return Annealer(factory, Steps(enough, n_clamped), bool(from_hot.mean() > from_cold.mean()))
 
 
 def log_partition(annealer: Annealer, n_sweeps: float, seed: int, errs_low: bool) -> np.ndarray:
@@ -69,17 +78,27 @@ def log_partition(annealer: Annealer, n_sweeps: float, seed: int, errs_low: bool
         counts = _allocate(longer, counts[0], seed + 1)
     forward, reverse = longer.round_trips(_free_runs(ising, counts, seed), hot_outward=True).T
     high = -_log_means(-reverse, counts)
+    # Chains that end in a well of their own do so in the wrong numbers, which their weights undo.
+    returns = np.where(reverse < high.repeat(counts) + _RETURNING_GAP, 0, -np.inf)
+    weighted = _log_means(forward + returns, counts) - _log_means(forward, counts)
+    high += _log_means(returns, counts) - weighted
     # Every row shares the mean error, so stand back by its standard error.
-    margin = np.sqrt(_GAP * annealer.steps.free / n_steps / counts.sum())
-    # The reverse side is only as good as its starts. If it is clearly the lower, they fell short.
-    doubt = 2 * np.sqrt(max(0, (reverse - forward).mean()) / counts.sum())
-    return high + max(margin, (_log_means(forward, counts) - high).mean() - doubt)
+    return high + np.sqrt(_GAP * annealer.steps.free / n_steps / counts.sum())
 
 
 def log_partition_midpoint(annealer: Annealer, count: int, seed: int) -> np.ndarray:
     """Halfway between the sides of `count` chains: the steadiest for little work, but no bound."""
     trips = annealer.round_trips(_free_runs(annealer.factory.ising, count, seed))
     return trips.reshape(-1, 2 * count).mean(axis=1)
+
+
+def _with_wells(factory: ChainFactory, machines: np.ndarray) -> ChainFactory | None:
+    """A factory whose chains jump between the wells of the most often named machine."""
+    ising = factory.ising
+    if not ising.shares_couplings:
+        return None
+    wells = find_wells(ising.b[np.bincount(machines).argmax()], factory.links, ising.centre)
+    return ChainFactory(ising, factory.moves._replace(wells=wells)) if len(wells) > 1 else None
 
 
 def _allocate(annealer: Annealer, count: int, seed: int) -> np.ndarray:

@@ -36,8 +36,8 @@ _DRAWING_STEPS = (24, 128)
 
 # Training and validation, where values only weigh latent states or rank weights.
 _TRAINING_EFFORT = 1 / 16
-_TRAINING_CHAINS = 128  # for log Z, over all machines
-_TRAINING_SLICES = 8  # stand in for continuous time
+_TRAINING_CHAINS, _RANKING_CHAINS = 128, 384  # for log Z, over all machines
+_TRAINING_SLICES = 8  # stand in for more, and for continuous time
 
 
 class OwnMachines:
@@ -160,14 +160,14 @@ class SharedAnnealed(SharedMachines):
     def _mixture(self) -> Mixture:
         annealer, accuracy = self._annealer, self.accuracy
         if accuracy.ranking and len(self.theta) > 1:
-            count = max(1, 2 * _TRAINING_CHAINS // len(self.theta))
+            count = max(1, _RANKING_CHAINS // len(self.theta))
             log_z = partition.log_partition_midpoint(annealer, count, accuracy.seed)
         else:
             n_sweeps = _PARTITION_SWEEPS * self.scale
             log_z = partition.log_partition(annealer, n_sweeps, accuracy.seed, accuracy.optimistic)
         # A row's many chains average their noise, so each can be shorter.
         steps = annealer.steps._replace(free=-(-annealer.steps.free // 2))
-        return Mixture(Annealer(self.factory, steps, annealer.hot), log_z)
+        return Mixture(Annealer(annealer.factory, steps, annealer.hot), log_z)
 
     @cached_property
     def _drawer(self) -> Annealer:
@@ -176,15 +176,17 @@ class SharedAnnealed(SharedMachines):
             return self._annealer
         steps, (least, most) = self._annealer.steps, _DRAWING_STEPS
         n_steps = int(np.clip(steps.free, least, most * max(1, self.effort) ** 0.5))
-        return Annealer(self.factory, Steps(n_steps, max(2, steps.clamped)), hot=True)
+        return Annealer(self._annealer.factory, Steps(n_steps, max(2, steps.clamped)), hot=True)
 
 
 class TrainingMachines:
     """Cheap values that weigh latent states: mean-field traces over a hasty log Z."""
 
     def __init__(self, ising: IsingBatch, is_exact: bool) -> None:
-        if not is_exact and ising.n_slices is None:
-            ising = replace(ising, n_slices=_TRAINING_SLICES)
+        if not is_exact:
+            ising = replace(
+                ising, n_slices=min(ising.n_slices or _TRAINING_SLICES, _TRAINING_SLICES)
+            )
         self.ising, self.table = ising, None
         effort = np.inf if is_exact else _TRAINING_EFFORT
         if is_tabulated(ising.n_qubits, ising.n_slices, ising.n_machines, effort):
