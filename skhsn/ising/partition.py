@@ -47,7 +47,7 @@ def calibrate(factory: ChainFactory, effort: float) -> Annealer:
         cold = Annealer(factory, Steps(n_steps, 2))
         (from_hot, back), from_cold = cold.round_trips(runs, True).T, cold.log_trace(runs)
         gaps = np.nan_to_num(back - from_cold)
-        is_stuck = gaps > _STUCK_GAP + 4 * np.median(gaps)
+        is_stuck = gaps > _STUCK_GAP + 4 * max(0, np.quantile(gaps, 0.1))
         if (
             is_stuck.any()
             and not has_wells

@@ -14,7 +14,7 @@ import numpy as np
 
 from skhsn._numerics.compile import inline, kernel
 from skhsn._numerics.lanes import LANES, Vector, empty_lanes, item, load, splat, store
-from skhsn._numerics.logs import log_sum_exp
+from skhsn._numerics.logs import log_sum_exp, normalise
 from skhsn.ising.batch import IsingBatch
 
 MAX_EXACT_QUBITS = 12
@@ -98,9 +98,22 @@ def log_marginals(tables: np.ndarray, machine: np.ndarray, clamp: np.ndarray) ->
     size = max(1, (1 << 20) // tables.shape[1])
     for start in range(0, len(partial), size):
         rows = partial[start : start + size]
-        allowed = np.where(agreeing_states(clamp[rows]), tables[machine[rows]], -np.inf)
-        result[rows] = log_sum_exp(allowed, 1)
+        result[rows] = condition(tables[machine[rows]], clamp[rows])[0]
     return result
+
+
+def condition(table: np.ndarray, clamp: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """log p(clamp) and p(s | clamp), from log p(s) on the last axis."""
+    return normalise(np.where(agreeing_states(clamp), table, -np.inf), -1)
+
+
+def draw(table: np.ndarray, clamp: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """Spins (N, K, n) from each of N rows of log p(s) under its clamp, by (N, K) uniforms."""
+    below = condition(table, clamp)[1].cumsum(axis=1)
+    # With row k's cumulative probabilities running from k to k + 1, one search serves all rows.
+    row = np.arange(len(table))[:, None]
+    index = (below / below[:, -1:] + row).ravel().searchsorted(row + uniform.clip(1e-9, 1 - 1e-9))
+    return all_states(clamp.shape[1])[index % table.shape[1]]
 
 
 def evolution_terms(ising: IsingBatch, exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

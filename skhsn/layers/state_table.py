@@ -6,8 +6,7 @@ A table has a row per machine, in the order of `all_states`. `values` are as in 
 import numpy as np
 
 from skhsn._numerics import noise
-from skhsn._numerics.logs import normalise
-from skhsn.ising.tables import agreeing_states, all_states, state_index
+from skhsn.ising.tables import all_states, draw, state_index
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
 
 _TINY = 1e-300
@@ -42,10 +41,8 @@ def log_prob_slope(chances: np.ndarray, values: np.ndarray, weight: np.ndarray) 
 
 def sample(table: np.ndarray, given: np.ndarray | None, seeds: np.ndarray) -> np.ndarray:
     """A draw from each row of the table, agreeing with the same row of `given`."""
-    allowed = table if given is None else np.where(agreeing_states(given), table, -np.inf)
-    below = normalise(allowed, 1)[1].cumsum(axis=1)
-    height = noise.uniforms(seeds, 1).clip(1e-10, 1 - 1e-10)
-    return _states(table)[(below < height).sum(axis=1)]
+    clamp = np.zeros_like(_states(table)[:1]) if given is None else given
+    return draw(table, clamp, noise.uniforms(seeds, 1))[:, 0]
 
 
 def expectation(table: np.ndarray, values: np.ndarray, statistic: Statistic) -> np.ndarray:

@@ -4,7 +4,6 @@ import numpy as np
 
 from skhsn._numerics.compile import kernel
 from skhsn._numerics.lanes import LANES, empty_lanes, load, splat, store
-from skhsn._numerics.logs import log_sum_exp
 from skhsn._storage import stored
 from skhsn.ising import Graph, IsingBatch, Moments, Problems, tables
 from skhsn.ising.tables import evolve, start_states
@@ -53,17 +52,8 @@ class _ExactContext(Context):
 
     def sample(self, ising: IsingBatch, problems: Problems, n_samples: int) -> np.ndarray:
         log_prob = tables.log_tables(ising)
-        states = [
-            self.rng.choice(log_prob.shape[1], n_samples, p=conditionals(log_prob[machine], clamp))
-            for machine, clamp in zip(problems.machine, problems.clamp, strict=True)
-        ]
-        return tables.all_states(ising.n_qubits)[np.array(states)]
-
-
-def conditionals(log_prob: np.ndarray, clamp: np.ndarray) -> np.ndarray:
-    """p(s | clamp) over the last axis of `log_prob`."""
-    allowed = np.where(tables.agreeing_states(clamp), log_prob, -np.inf)
-    return np.exp(allowed - log_sum_exp(allowed, -1, keepdims=True))
+        uniform = self.rng.random((len(problems.machine), n_samples))
+        return tables.draw(log_prob[problems.machine], problems.clamp, uniform)
 
 
 def _mass(log_prob: np.ndarray, problems: Problems) -> np.ndarray:
@@ -73,7 +63,7 @@ def _mass(log_prob: np.ndarray, problems: Problems) -> np.ndarray:
     machine, clamp, weight = problems.take(complete)
     np.add.at(mass, (machine, tables.state_index(clamp)), weight)
     for machine, clamp, weight in zip(*problems.take(~complete), strict=True):
-        mass[machine] += weight * conditionals(log_prob[machine], clamp)
+        mass[machine] += weight * tables.condition(log_prob[machine], clamp)[1]
     return mass
 
 
