@@ -15,7 +15,7 @@ from skhsn._numerics.resampling import systematic, thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.ising.batch import Family
 from skhsn.layers import measurement
-from skhsn.layers.balance import balanced_fields
+from skhsn.layers.balance import settled, stiff_directions
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import OwnMachines, TrainingMachines
 from skhsn.layers.network import Outputs
@@ -32,6 +32,7 @@ _COUPLING_PRIOR = (50.0, 60.0)
 # It fades as the noise in the evidence does. More hides real fields, and less invents them.
 _GAMMA_SHRINKAGE = 0.7
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
+_STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
 # Initial field per unit of loading.
 _OUTPUT_GAIN = 0.55
@@ -226,18 +227,25 @@ class BoltzmannMachine(Distribution):
         n_steps: int,
         training: Training,
     ) -> np.ndarray:
-        if not training.context.is_local or training.bound:
+        if self.size <= _STEADY_QUBITS or training.bound or not training.context.is_local:
             return theta
+        n, couplings = self.size, self.weights["couplings"][0]
+        kept, unpenalised = np.flatnonzero(couplings), training._replace(chooses_penalty=False)
 
-        def gradient(fields: np.ndarray) -> np.ndarray:
-            ising = self.ising(np.append(fields, theta[self.size :])[None])
-            problems = _problems(values[None], weight[None], training)
-            return training.context.contrast(ising, problems).z[0]
+        def adopt(weights: np.ndarray) -> np.ndarray:
+            couplings[kept] = weights[n:]
+            return np.append(weights[:n], theta[n:])
+
+        def gradient(weights: np.ndarray) -> np.ndarray:
+            d_theta, _ = self.gradient(
+                adopt(weights)[None], values[None], weight[None], unpenalised
+            )
+            return np.append(d_theta[0, :n], self.gradients["couplings"][0, kept])
 
         typical = values[systematic(weight, training.n_draws, training.rng.random())]
         spins = (typical - self.weights["centre"]) * (typical != 0)
-        fields = balanced_fields(theta[: self.size], spins, gradient, n_steps)
-        return np.append(fields, theta[self.size :])
+        directions = stiff_directions(self.graph, kept, spins)
+        return adopt(settled(np.append(theta[:n], couplings[kept]), directions, gradient, n_steps))
 
     def describe(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         ising = self.ising(theta)

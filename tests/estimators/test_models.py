@@ -56,7 +56,7 @@ def divergence(teacher, **params):
     ],
 )
 def test_qbm_recovers_a_teacher(teacher, sampler):
-    kl, model = divergence(teacher, sampler=sampler)
+    kl, model = divergence(teacher, sampler=sampler, max_iter=8)
     assert kl < 0.002
     learned = (model.biases_, model.couplings_, model.transverse_fields_, teacher.n_slices)
     expected = np.log(oracle.probabilities(TransverseIsing(*learned)))
