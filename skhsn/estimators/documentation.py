@@ -108,7 +108,7 @@ _PARAMETERS = {
     "learning_rate": (
         'float or "auto"',
         'Adam\'s step, which falls to zero over the second half of `max_iter`. "auto" is 0.01, or '
-        "0.05 for a single layer.",
+        "for a single layer 0.05, falling to 0.035 on long tables.",
     ),
     "early_stopping": (
         "bool",

@@ -93,7 +93,9 @@ class TrainingLoop:
         )
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
-        self.learning_rate = schedule.learning_rate or (0.01 if len(stack.layers) > 1 else 0.05)
+        self.learning_rate = schedule.learning_rate or tuning.automatic_rate(
+            len(stack.layers), total
+        )
         self.n_rows, self.dependence = total + n_seen, np.inf
         self.bound.training = self.bound.training._replace(
             n_rows=self.n_rows,
@@ -241,14 +243,17 @@ class TrainingLoop:
         """Whether these validation scores are worth keeping, and whether they are a new record.
 
         A handful of rows often prefers untrained weights by chance, so there later weights are kept
-        unless they trail the record by a standard error.
+        unless they trail the record by a standard error. Where rows far outnumber weights, later
+        ones are only less noisy, and may trail by two.
         """
         gain = scores - self._record
         mean, n_rows = np.average(gain, weights=weight), weight.sum()
         if mean > 0:
             self._record = scores
         error = np.sqrt(np.average((gain - mean) ** 2, weights=weight) / n_rows)
-        is_close = n_rows < tuning.RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
+        cannot_overfit = self.n_rows > tuning.SAFE_ROWS_PER_WEIGHT * len(self.best)
+        is_lenient = n_rows < tuning.RELIABLE_VALIDATION_ROWS or cannot_overfit
+        is_close = is_lenient and -error * (1 + cannot_overfit) < mean and error < 1
         return bool(mean > 0 or is_close), bool(mean > 0)
 
 

@@ -21,6 +21,7 @@ TABLE_LIFETIME = 4  # steps; longer saves tables, and lets the weights of states
 YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot undo the rest
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
 FINISHING_STEPS, FINISHING_ROWS = 120, 512  # more set the odds of a lone machine's wells closer
+SAFE_ROWS_PER_WEIGHT = 100  # with more, validation cannot tell overfitting from its own noise
 CHECKED_CELLS = 2**16  # more make validation steadier, and slower
 VALIDATION_EFFORT = 1 / 8
 
@@ -38,6 +39,12 @@ def costly_points(n_units: int) -> int:
 def automatic_steps(n_units: int, n_rows: float) -> int:
     """More steps gain likelihood on large tables, where early stopping guards them."""
     return int(np.clip(4.5 * np.clip(n_units / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, 6000))
+
+
+def automatic_rate(n_layers: int, n_rows: float) -> float:
+    """A single layer can take long steps, until their noise exceeds that of the rows. It then
+    drives gamma up, where the likelihood is flatter."""
+    return 0.01 if n_layers > 1 else float(np.clip(0.05 * (500 / n_rows) ** 0.25, 0.035, 0.05))
 
 
 def automatic_batch_size(n_units: int) -> int:

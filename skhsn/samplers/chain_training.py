@@ -22,8 +22,9 @@ from skhsn.ising.snapshots import Snapshot, contrast
 from skhsn.samplers.populations import PopulationContext, Workload, sum_pieces
 
 _CHAINS = 128  # per step at least, shared among the problems by weight; fewer are noisier
-_SPARE_LINES = 4096  # more chains for a lone small machine, whose step costs little
-_SPARE_UPDATES, _STEPS_PER_SWEEP = 128, 25  # and more sweeps, as its fit goes on
+# A lone small machine, whose step costs little, gets more chains and sweeps as its fit goes on.
+_SPARE_LINES, _STEPS_PER_CHAINS = 4096, 1000
+_SPARE_UPDATES, _STEPS_PER_SWEEP = 128, 25
 _MIN_SWEEPS, _MAX_SWEEPS = 2, 16  # trade the time of a step against its bias
 # The sweeps are enough if their second half takes chains only this much further from their start.
 _UNMIXED_SHARE = 0.06
@@ -87,10 +88,11 @@ class TrainingChainContext(PopulationContext):
         n_reads = self._chain_counts(factory.ising, problems.weight)
         return [Workload(np.arange(len(n_reads)), n_reads, self.n_sweeps or _SWEEPS_FROM_SCRATCH)]
 
-    def _chain_counts(self, ising: IsingBatch, weight: np.ndarray) -> np.ndarray:
+    def _chain_counts(self, ising: IsingBatch, weight: np.ndarray, n_steps: int = 0) -> np.ndarray:
         if self.n_reads:
             return np.full(len(weight), self.n_reads)
-        total = np.clip(_SPARE_LINES / (ising.n_qubits * ising.n_machines), _CHAINS, 2 * _CHAINS)
+        most = _CHAINS * min(4, 2 + n_steps / _STEPS_PER_CHAINS)
+        total = np.clip(_SPARE_LINES / (ising.n_qubits * ising.n_machines), _CHAINS, most)
         return np.maximum(1, (weight * (total / weight.sum()) + 0.01).astype(int))
 
     def _step(self, ising: IsingBatch, problems: Problems, clamped_sign: int) -> Moments:
@@ -106,7 +108,7 @@ class TrainingChainContext(PopulationContext):
             factory.moves = factory.moves._replace(wells=history.moves.wells)
         history.moves, history.n_steps = factory.moves, history.n_steps + 1
 
-        counts = self._chain_counts(ising, problems.weight)
+        counts = self._chain_counts(ising, problems.weight, history.n_steps)
         problems = problems._replace(weight=problems.weight / counts)
         machine, clamp, weight = problems.take(np.arange(len(counts)).repeat(counts))
         seeds = self.rng.integers(2**64, size=len(machine), dtype=np.uint64)

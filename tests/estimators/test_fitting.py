@@ -47,7 +47,7 @@ def test_early_stopping_keeps_the_best_weights():
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
 def test_an_interrupted_fit_leaves_the_best_weights_so_far(error):
-    model = QBM(sampler=Failing(error), coupling_penalty=0, random_state=0)
+    model = QBM(sampler=Failing(error), coupling_penalty=0, learning_rate=0.005, random_state=0)
     with pytest.raises(error):
         model.fit(X, X_val=X)
     assert model.n_iter_ == 60

@@ -34,8 +34,8 @@ def test_one_hot_groups_are_told_from_noise_and_from_a_common_factor():
 
 def test_noise_couplings_are_zero_and_real_ones_keep_their_size():
     rng = np.random.default_rng(0)
-    X = rng.random((600, 40)) < np.linspace(0.5, 0.1, 40)
-    X[:, 1:10:2] = X[:, 0:10:2] ^ (rng.random((600, 5)) < 1 / (1 + np.e))  # W is 1/2
+    X = rng.random((1500, 40)) < np.linspace(0.5, 0.1, 40)
+    X[:, 1:10:2] = X[:, 0:10:2] ^ (rng.random((1500, 5)) < 1 / (1 + np.e))  # W is 1/2
     W = np.triu(QBM(quantum=False, random_state=0).fit(X).couplings_)
     assert W[range(0, 10, 2), range(1, 10, 2)].mean() == pytest.approx(0.5, abs=0.08)
     assert np.count_nonzero(np.abs(W) > 0.02) < 25
