@@ -48,7 +48,8 @@ class _History:
 
     moves: Moves | None = None
     n_steps: int = 0
-    n_sweeps: float = 3.0
+    n_sweeps: float = 3.0  # that the measured mixing calls for
+    last_sweeps: int = 0
     kinks_per_line: float = 1.0
     spins: np.ndarray | None = None  # slice 0 of the persistent chains
     fields: np.ndarray | None = None  # b of the machines that they last ran
@@ -81,8 +82,8 @@ class TrainingChainContext(PopulationContext):
         return Moments(*(-part for part in self._step(ising, problems, clamped_sign=0)))
 
     def diagnostics(self) -> dict[str, float]:
-        sweeps = [history.n_sweeps for history in self.histories.values()]
-        return {"n_sweeps": float(self.n_sweeps or round(max(sweeps)))} if sweeps else {}
+        sweeps = [history.last_sweeps for history in self.histories.values()]
+        return {"n_sweeps": float(max(sweeps))} if sweeps else {}
 
     def plan(self, factory: ChainFactory, problems: Problems) -> list[Workload]:
         n_reads = self._chain_counts(factory.ising, problems.weight)
@@ -115,7 +116,7 @@ class TrainingChainContext(PopulationContext):
         heirs, start = self._inherit(history, ising, machine)
         spare = _spare_sweeps(ising, history.n_steps)
         least = _SWEEPS_AMONG_WELLS * (len(factory.moves.wells) > 1) * _room_for_wells(ising)
-        n_free = self.n_sweeps or round(max(history.n_sweeps, spare, least))
+        n_free = history.last_sweeps = self.n_sweeps or round(max(history.n_sweeps, spare, least))
         n_clamped = _clamped_sweeps(ising, clamp, n_free, history.kinks_per_line + spare / n_free)
         n_edges = ising.graph.n_edges
         is_tallied = not ising.shares_couplings or n_edges <= max(

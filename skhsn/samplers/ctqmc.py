@@ -20,7 +20,7 @@ class CTQMCSampler(ChainSampler):
     Parameters
     ----------
     n_reads : int, default=None
-        Chains per Hamiltonian. None grows with the couplings, as in `TrotterSampler`.
+        Chains per Hamiltonian. None is chosen from the run, as in `TrotterSampler`.
     n_sweeps : int, default=None
         Passes over the qubits per chain, as in `TrotterSampler`.
     n_jobs : int, default=None

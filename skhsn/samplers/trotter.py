@@ -12,20 +12,18 @@ class TrotterSampler(ChainSampler):
     switched on by population annealing, which keeps the weights of separate modes right. Draws from
     one call share ancestors, so they are independent only as far as the sweeps mix.
 
-    Couplings are strong when the largest eigenvalue of any W in the batch is above 2.25. On its own
-    the sampler then works harder, and anneals the fields and the hold of the clamp as well, unless
-    `n_sweeps` is below 64. To gauge the error of a hard case, compare two seeds.
+    On its own, the sampler first tests whether chains that start at opposite ends stay apart. If so
+    it works harder, tempers the fields and the hold of the clamp as well, and jumps between wells.
+    An `n_sweeps` below 64 skips that. To gauge the error of a hard case, compare two seeds.
 
     Parameters
     ----------
     n_reads : int, default=None
-        Chains per Hamiltonian. None is 1000 on its own (4000 for strong couplings), and in a fit
+        Chains per Hamiltonian. None is 1000 on its own (4000 if chains are trapped), and in a fit
         one per row of the batch.
     n_sweeps : int, default=None
-        Passes over the qubits per chain. None is 64 on its own (for strong couplings 40 times that
-        eigenvalue, at most 512). In a fit it is 4, from chains that start at the data; a strongly
-        coupled machine of up to 16 qubits that many rows share gets its free phase from population
-        annealing instead.
+        Passes over the qubits per chain. None is 64 on its own (128 to 512 if chains are trapped).
+        In a fit it is 2 to 16, by how fast the chains are measured to mix.
     n_jobs : int, default=None
         Threads. Results do not depend on it.
 
