@@ -3,7 +3,7 @@
 The choice never depends on how many rows are asked about, so neither does any row's result.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,8 +18,6 @@ from skhsn.ising.mixture import Mixture
 from skhsn.ising.pieces import ChainFactory
 from skhsn.layers import state_table
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Statistic
-
-Index = np.ndarray | slice
 
 TABLE_BUDGET = 2.0**26  # work allowed for exact tables: machines * states^2
 _MACHINES_IF_NOT_SHARED = 2**14
@@ -96,23 +94,22 @@ class SharedAnnealed(SharedMachines):
         self.scale = self.effort * _repetition(ising.n_qubits)
 
     def log_prob(self, values: np.ndarray, seeds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-        log_prior = np.broadcast_to(log_prior.T, (len(values), len(self.theta)))
-
-        def estimate(rows: Index, count: int) -> np.ndarray:
-            mixture, radius = self._mixture, int(self.accuracy.blur)
+        mixture, logs = self._mixture, np.empty((len(values), len(self.theta)))
+        log_prior, radius = np.broadcast_to(log_prior.T, logs.shape), int(self.accuracy.blur)
+        for rows, count in self._groups(values):
             method = mixture.log_prob if values[rows].all() else mixture.log_marginal
-            return method(values[rows], seeds[rows], log_prior[rows], count, radius)
-
-        return self._by_count(values, estimate).T
+            logs[rows] = method(values[rows], seeds[rows], log_prior[rows], count, radius)
+        return logs.T
 
     def expectation(
         self, values: np.ndarray, seeds: np.ndarray, weight: np.ndarray, statistic: Statistic
     ) -> np.ndarray:
-        def estimate(rows: Index, count: int) -> np.ndarray:
-            part = values[rows], seeds[rows], weight.T[rows]
-            return self._mixture.expectation(self._drawer, *part, count, statistic)
-
-        return self._by_count(values, estimate)
+        means = statistic(values.astype(np.float64)).copy()
+        for rows, count in self._groups(values):
+            if not values[rows].all():
+                part = values[rows], seeds[rows], weight.T[rows]
+                means[rows] = self._mixture.expectation(self._drawer, *part, count, statistic)
+        return means
 
     def sample(
         self, machine: np.ndarray, given: np.ndarray | None, seeds: np.ndarray
@@ -122,17 +119,12 @@ class SharedAnnealed(SharedMachines):
     def floats_per_value(self) -> int:
         return len(self.theta) + int(_CHAINS * self.scale * self.layer.size)
 
-    def _by_count(
-        self, values: np.ndarray, estimate: Callable[[Index, int], np.ndarray]
-    ) -> np.ndarray:
-        """Estimate the complete rows together, and the others by their number of chains."""
+    def _groups(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """The complete rows, and the others by their number of chains; each with that number."""
         n_known = np.count_nonzero(values, axis=1)
-        if n_known.min() == values.shape[1]:
-            return estimate(slice(None), self._n_complete)
         counts = np.where(n_known < values.shape[1], self._n_partial(n_known), 0)
-        groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
-        parts = [estimate(rows, count or self._n_complete) for count, rows in groups.items()]
-        return np.concatenate(parts)[np.concatenate(list(groups.values())).argsort()]
+        for count in np.unique(counts).tolist():
+            yield np.flatnonzero(counts == count), count or self._n_complete
 
     def _n_partial(self, n_known: Any) -> Any:
         base = _BALL_CHAINS if self.accuracy.blur else _CHAINS
@@ -165,8 +157,9 @@ class SharedAnnealed(SharedMachines):
         else:
             n_sweeps = _PARTITION_SWEEPS * self.scale
             log_z = partition.log_partition(annealer, n_sweeps, accuracy.seed, accuracy.optimistic)
-        # A row's many chains average their noise, so each can be shorter.
-        steps = annealer.steps._replace(free=-(-annealer.steps.free // 2))
+        steps = annealer.steps
+        if len(annealer.factory.moves.wells) < 2:  # a row's many chains can each be shorter
+            steps = steps._replace(free=-(-steps.free // 2))
         return Mixture(Annealer(annealer.factory, steps, annealer.hot), log_z)
 
     @cached_property

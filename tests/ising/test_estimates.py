@@ -148,10 +148,10 @@ def test_a_well_far_from_the_centre_counts_in_scores_and_draws(field, effort):
     exact = logs[-1] + 20 * (3 - np.log(2 * np.cosh(3))) - logsumexp(logs)
     score = machines.log_prob(all_up, seeds(1), np.zeros((1, 1)))[0, 0]
     assert exact - 0.5 < score < exact + 0.1
-    one_down = np.int8([[-1] + [0] * 59])
-    marginal = machines.log_prob(one_down, seeds(1), np.zeros((1, 1)))[0, 0]
+    one_down = np.int8([[-1] + [0] * 59] * 4)
+    marginal = machines.log_prob(one_down, seeds(4), np.zeros((1, 1))).mean()
     exact = logsumexp(logs, b=1 - np.arange(41) / 40) - logsumexp(logs)
-    assert marginal == pytest.approx(exact, abs=0.3 / effort**0.5)
+    assert marginal == pytest.approx(exact, abs=0.2 / effort**0.5)
     draws = machines.sample(np.zeros(2000, np.int64), None, seeds(2000))
     share_down = np.exp(logsumexp(logs[:20]) - logsumexp(logs))
     assert (draws[:, :40].sum(axis=1) < 0).mean() == pytest.approx(share_down, abs=0.05)
