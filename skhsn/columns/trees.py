@@ -192,7 +192,7 @@ def _leaf_counts(columns: Summary, max_auto_qubits: int) -> np.ndarray:
     counts = np.array([len(values) for values, _ in columns.tallies()], np.int64)
     if columns.n_bins is not None:
         return np.where(is_set, _MAX_LABEL_LEAVES, columns.n_bins)
-    is_scale = [column.kind != "continuous" for column in columns.columns] & (
+    is_scale = np.array([column.kind != "continuous" for column in columns.columns], bool) & (
         counts <= _MAX_SCALE_LEVELS
     )
     counts = np.where(is_set | is_scale, counts, 2).clip(2, _MAX_LABEL_LEAVES)
