@@ -213,7 +213,7 @@ def make_objective(model: Any, stack: Stack, train: WeightedRows, n_seen: float)
         )
     label_weight, n_rows = 0.0, train.weight.sum()
     if stack.classifier:
-        labelled = max(train.weight @ (train.rows.labels[:, 0] >= 0) / n_rows, 1e-6)
+        labelled = max(train.weight @ (train.rows.labels[:, 0] >= 0), 1) + n_seen
         label_weight = model.label_weight * tuning.label_scale(stack.coding.n_features, labelled)
     dropout = tuning.dropout(stack.coding.n_features, n_rows + n_seen)
     return Objective(kind, count, by_score, label_weight, dropout)

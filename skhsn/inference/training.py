@@ -84,6 +84,8 @@ class TrainingLoop:
         self.n_steps = 0
         for network in (*stack.decoders, *stack.encoders.values()):
             network.is_training = True
+        if stack.tilts:
+            stack.tilt_decoder.is_training = True
 
         n_distinct, total = len(data.weight), data.weight.sum()
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))

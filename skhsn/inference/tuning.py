@@ -70,10 +70,10 @@ def automatic_particles(n_features: int) -> int:
     return int(np.clip(64 // n_features, 1, 8))
 
 
-def label_scale(n_features: int, labelled_share: float) -> float:
-    """What a label weighs at `label_weight=1`. Columns overlap, so it grows more slowly than
-    they."""
-    return 2 * (n_features / labelled_share) ** 0.5
+def label_scale(n_features: int, n_labels: float) -> float:
+    """What a label weighs at `label_weight=1`. Columns overlap, so it grows more slowly than they,
+    and it shrinks where an encoder has enough columns to memorise the labels."""
+    return 2 * n_features**0.5 / (1 + (n_features / n_labels) ** 2)
 
 
 def dropout(n_features: int, n_rows: float) -> float:

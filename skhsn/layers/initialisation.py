@@ -16,6 +16,7 @@ from skhsn.layers.base import Start
 from skhsn.layers.stack import Rows, Stack
 
 _MAX_JOINTLY_FILLED = 512
+_MAX_PREDICTING_COMPONENTS = 32
 _RIDGES = np.geomspace(1e-2, 1e5, 15)
 
 
@@ -115,7 +116,7 @@ def _components(
     centred: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The map from rows to scores of unit variance, and what each score explains of a row."""
-    to_scores = _discriminants(centred, labels)[:, :count]
+    to_scores = _discriminants(centred, labels, rng)[:, :count]
     scores = centred @ to_scores
     explained = np.linalg.lstsq(scores, centred)[0]
     residual = centred - scores @ explained
@@ -125,14 +126,21 @@ def _components(
     return to_scores, np.vstack([explained, _signal(spread, residual)[:, None] * axes])
 
 
-def _discriminants(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _discriminants(centred: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The directions along which a ridge regression tells the classes apart, best first."""
     known = np.flatnonzero(labels >= 0)
     classes = labels[known] == np.unique(labels[known])
     if classes.shape[1] < 2:
         return np.empty((centred.shape[1], 0))
     targets = (classes - classes.mean(axis=0)) / np.sqrt(classes.mean(axis=0))
-    coefficients = _regress(centred[known] - centred[known].mean(axis=0), targets)[1]
+    inputs = centred[known] - centred[known].mean(axis=0)
+    # Few labels do better among the leading components, which the unlabelled rows help to find.
+    axes = principal_components(centred, min(_MAX_PREDICTING_COMPONENTS, *centred.shape), rng)[0]
+    fits = [_regress(inputs, targets)]
+    for count in 2 ** np.arange(2, np.log2(len(axes) + 1), dtype=int):
+        residuals, coefficients = _regress(inputs @ axes[:count].T, targets)
+        fits.append((residuals, axes[:count].T @ coefficients))
+    coefficients = min(fits, key=lambda fit: (fit[0] ** 2).sum())[1]
     _, singular, axes = np.linalg.svd(centred @ coefficients, full_matrices=False)
     kept = singular > 1e-6 * singular[0]
     return coefficients @ axes[kept].T / singular[kept] * len(centred) ** 0.5

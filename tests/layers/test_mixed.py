@@ -79,7 +79,7 @@ def test_draws_and_means_follow_the_probabilities():
 
 def test_tilts_are_normalised_within_each_leaf_and_drawn_as_scored():
     theta, spins = random_theta(TILTS, 1), TILTS.trees.encode(X[:1])
-    p = np.exp(TILTS.log_chances(theta))[0]
+    p = TILTS.chances(theta)[0]
     np.testing.assert_allclose(np.bincount(TILTS.leaf, p), 1)
     draws = TILTS.draw(
         theta.repeat(5000, 0), np.where(spins, spins, 1).repeat(5000, 0), SEEDS[:5000]
