@@ -28,9 +28,9 @@ _PARTITION_SWEEPS = 2**17  # once, over all machines
 _CHAINS = 32  # for each row that has free qubits
 _COMPLETE_CHAINS = (4, 48)  # the range for others, to meet:
 _VARIANCE_PER_QUBIT = 2.5e-5  # of a score: 0.02 nats at 16 qubits
-_BALL_CHAINS = 64
+_BALL_CHAINS = 64  # under an ABC tolerance, which the pilot knows little of
 _NARROW_QUBITS = 16  # rows with fewer known qubits repeat and share their noise, so they get more
-_DRAWING_STEPS = (24, 128)
+_DRAWING_STEPS = (24, 128)  # the range of a draw's anneal; longer weighs wells better
 
 # Training and validation, where values only weigh latent states or rank weights.
 _TRAINING_EFFORT = 1 / 16
@@ -124,7 +124,9 @@ class SharedAnnealed(SharedMachines):
         n_known = np.count_nonzero(values, axis=1)
         counts = np.where(n_known < values.shape[1], self._n_partial(n_known), 0)
         for count in np.unique(counts).tolist():
-            yield np.flatnonzero(counts == count), count or self._n_complete
+            rows = np.flatnonzero(counts == count)
+            # A row's many particles share its draws.
+            yield rows, min(count or self._n_complete, self.accuracy.n_draws)
 
     def _n_partial(self, n_known: Any) -> Any:
         base = _BALL_CHAINS if self.accuracy.blur else _CHAINS

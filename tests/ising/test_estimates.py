@@ -143,7 +143,7 @@ def two_wells(field, n=40, n_pinned=20):
 @pytest.mark.parametrize("effort", [1 / 4, 1])
 def test_a_well_far_from_the_centre_counts_in_scores_and_draws(field, effort):
     ising, logs = two_wells(field)
-    machines = SharedAnnealed(None, np.zeros((1, 1)), Accuracy(effort), ising)
+    machines = SharedAnnealed(None, np.zeros((1, 1)), Accuracy(effort, n_draws=128), ising)
     all_up = np.ones((1, 60), np.int8)
     exact = logs[-1] + 20 * (3 - np.log(2 * np.cosh(3))) - logsumexp(logs)
     score = machines.log_prob(all_up, seeds(1), np.zeros((1, 1)))[0, 0]
