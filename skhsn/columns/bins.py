@@ -82,6 +82,11 @@ class Bins:
         terms[row, column] += 2 * np.log(decay) + np.logaddexp(near, far) - 2 * (near + far)
         return terms.sum(axis=1)
 
+    def is_outside(self, numbers: np.ndarray) -> np.ndarray:
+        """Which numbers lie in a tail."""
+        piece = self._pieces(numbers)
+        return (self.decay[piece] > 0) & (piece >= 0)
+
     def draw(self, bins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A number from each bin, which is numbered within its column."""
         piece = bins + self.starts[:-1]

@@ -86,6 +86,10 @@ class Coding:
         """The values to train on, with any that would spoil a fit made missing."""
         return values
 
+    def is_outside(self, numbers: np.ndarray) -> np.ndarray:
+        """Which numbers lie beyond what training on them could reach."""
+        return np.zeros(numbers.shape, bool)
+
     def present(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The layer's parameters in the table's units."""
         return parameters

@@ -31,6 +31,7 @@ _DATE = re.compile(
 # Such as 1,5 or 1 200 or $3 or 12%. Ranges such as 18-24 or 5+ are ordinary labels.
 _FORMATTED_NUMBER = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
 _PLAIN_PUNCTUATION = str.maketrans("‐–—−‘’“”", "----''\"\"")
+_PADDED = re.compile(r"\s*0\d")  # "01" is a code, which the number 1 would not give back
 _SETTLE = "give it a category dtype or name it in column_types"
 
 
@@ -75,7 +76,8 @@ def learn_column(
     if dtype.is_time and not has_levels:
         raise _date_error(name)
     if kind is None:
-        is_label = dtype.is_category or None in numbers
+        is_code = any(isinstance(label, str) and _PADDED.match(label) for label in labels)
+        is_label = dtype.is_category or None in numbers or is_code
     elif kind == "categorical" and cells.labels is None:
         is_label = len(labels) > 2  # as inferred, so that `column_types_` can be passed back
     else:
@@ -145,9 +147,9 @@ def text_error(name: str, text: Sequence[Label]) -> ValueError:
 def _number_column(
     name: str, values: np.ndarray, dtype: Dtype, kind: str | None, as_bits: bool
 ) -> Column:
-    if as_bits:
-        return Column(name, "continuous", dtype=dtype)
     known = values[~np.isnan(values)]
+    if as_bits and len(known):
+        return Column(name, "continuous", dtype=dtype)
     if not len(known):
         kind = kind or "categorical"
         return Column(name, kind, False, () if kind == "categorical" else None, dtype, np.nan)

@@ -14,7 +14,7 @@ from scipy.stats import norm
 from skhsn._storage import stored
 from skhsn.columns.bins import Bins
 from skhsn.columns.coding import Coding, Summary
-from skhsn.columns.marginals import Pieces, learn_marginal
+from skhsn.columns.marginals import Pieces, learn_marginal, tame_tallies
 
 _BIN_WIDTH = 1 / 16  # in normal scores; a parent cannot pin a number down more finely than this
 _LEAST_END_SHARE = 5e-4  # a thinner end joins its neighbour, as its cut would be mostly noise
@@ -29,6 +29,9 @@ class BinnedCoding(Coding):
 
     def log_jacobian(self, numbers: np.ndarray) -> np.ndarray:
         return self.bins.log_within(numbers)
+
+    def is_outside(self, numbers: np.ndarray) -> np.ndarray:
+        return self.bins.is_outside(numbers)
 
     @property
     def n_bits(self) -> float:
@@ -48,7 +51,7 @@ class Grades(BinnedCoding):
     @classmethod
     def learn(cls, columns: Summary) -> Self:
         parts = []
-        for column, tally in zip(columns.columns, columns.tallies(), strict=True):
+        for column, tally in zip(columns.columns, tame_tallies(columns), strict=True):
             pieces = learn_marginal(column, *tally, np.empty(0))
             parts.append((pieces, _fine_bins(pieces, columns.n_rows)))
         is_integer = [column.kind == "integer" for column in columns.columns]

@@ -1,13 +1,14 @@
 """One column's smoothed training distribution, as pieces within which it is uniform."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from skhsn.columns.coding import point_masses
+from skhsn.columns.coding import Summary, Tally, point_masses
 from skhsn.columns.column import Column
-from skhsn.columns.warps import Warps
+from skhsn.columns.warps import Warps, without_wild
 
 _SCORES = np.linspace(-4, 4, 129)[:, None]  # where a smooth distribution is cut into pieces
 _DISCOUNTS = 2.0 ** np.arange(8)
@@ -41,6 +42,12 @@ class Pieces(NamedTuple):
         width, decay = np.pad(np.diff(edges), 1), np.insert(decay, 1, np.zeros(n_inner))
         origin = np.append(edges[0], edges)
         return cls(np.append(-np.inf, edges), origin, width, decay, mass / mass.sum())
+
+
+def tame_tallies(columns: Summary) -> Iterator[Tally]:
+    """Wild values are left to the tails, which are scored but never drawn."""
+    for column, tally in zip(columns.columns, columns.tallies(), strict=True):
+        yield tally if column.levels is not None else without_wild(*tally)
 
 
 def learn_marginal(
@@ -93,9 +100,12 @@ def _continuous(values: np.ndarray, mass: np.ndarray, cuts: np.ndarray) -> Piece
     has_low, has_high = is_point = point_masses(mass)
     inner = slice(int(has_low), len(values) - int(has_high))
     warp = Warps.of([(values[inner], mass[inner]) if len(values[inner]) else (values, mass)])
-    below_top = np.nextafter(values[-1], -np.inf)
-    floor = values[0] if has_low else 0 if values[0] >= 0 else -np.inf
-    ceiling = below_top if has_high else 0 if values[-1] <= 0 else np.inf
+    # A point mass takes in what float32 would round to it.
+    slack = (
+        np.minimum(np.abs(values[[0, -1]]) * 2.0**-23, np.diff(values).min(initial=1) / 4) + 5e-324
+    )
+    floor = values[0] + slack[0] if has_low else 0 if values[0] >= 0 else -np.inf
+    ceiling = values[-1] - slack[1] if has_high else 0 if values[-1] <= 0 else np.inf
     limits = [limit for limit, used in zip((floor, ceiling), is_point, strict=True) if used]
     edges = np.unique(
         np.concatenate([warp.invert(_SCORES)[:, 0], cuts, limits]).clip(floor, ceiling)
@@ -106,11 +116,11 @@ def _continuous(values: np.ndarray, mass: np.ndarray, cuts: np.ndarray) -> Piece
     shares[[0, -1]] += 1 / (mass.sum() + 2)
     if has_low:
         edges, shares = (
-            np.append(np.nextafter(floor, -np.inf), edges),
+            np.append(values[0] - slack[0], edges),
             np.insert(shares, 1, mass[0]),
         )
     if has_high:
-        edges, shares = np.append(edges, values[-1]), np.insert(shares, -1, mass[-1])
+        edges, shares = np.append(edges, values[-1] + slack[1]), np.insert(shares, -1, mass[-1])
     pieces = Pieces.of_intervals(edges, shares, _decay(warp))
     for place, value in zip(np.array([1, -2])[is_point], values[[0, -1]][is_point], strict=True):
         pieces.origin[place], pieces.width[place] = value, 0

@@ -38,30 +38,35 @@ class Schema:
         table: Table,
         weight: np.ndarray,
         column_types: Any = "auto",
-        as_bits: bool = False,
+        as_bits: bool | np.ndarray = False,
         *,
         any_number: bool = False,
     ) -> Self:
-        """Infer the columns. With `as_bits`, numbers pass untouched, to be cut by the caller."""
-        names = column_names(table.names, table.shape[1])
-        kinds = cls.of_numbers(len(names), table.names)._requested_kinds(column_types)
+        """Infer the columns. Where `as_bits`, numbers pass untouched, for the caller to cut."""
+        names, blank = column_names(table.names, table.shape[1]), cls.of_header(table)
+        kinds, is_cut = blank._requested_kinds(column_types), np.broadcast_to(as_bits, len(names))
         columns = [
-            learn_column(name, cells, mass, kind, as_bits)
-            for name, (cells, mass), kind in zip(
-                names, table.weighted_columns(weight), kinds, strict=True
+            learn_column(name, cells, mass, kind, bool(cut))
+            for name, (cells, mass), kind, cut in zip(
+                names, table.weighted_columns(weight), kinds, is_cut, strict=True
             )
         ]
         columns = complete_bits(columns)
         if not any_number:
             _warn_of_unmodelled(columns)
-        header = None
-        if table.names is not None:
-            header = tuple(names)
-        elif table.header is not None and all(type(key) is int for key in table.header):
-            header = tuple(table.header)
         held = {column.dtype.numpy for column in columns}
         dtype = "float64" if "object" in held else np.result_type(bool, *held).name
-        return cls(tuple(columns), float(weight.sum()), header, table.library, dtype, any_number)
+        return cls(
+            tuple(columns), float(weight.sum()), blank.header, table.library, dtype, any_number
+        )
+
+    @classmethod
+    def of_header(cls, table: Table) -> Self:
+        """Only enough to find a table's columns by their keys."""
+        schema = cls.of_numbers(table.shape[1], table.names)
+        if table.header is not None and all(type(key) is int for key in table.header):
+            return replace(schema, header=tuple(table.header))
+        return schema
 
     @classmethod
     def of_numbers(cls, n_columns: int, names: Any = None, dtype: Any = np.float64) -> Self:
@@ -108,6 +113,11 @@ class Schema:
                 raise ValueError(
                     f"{parameter} refers to {key!r}, which is neither a position below "
                     f"{n_columns} nor the name of a column ({listing(list(by_name), 10)})."
+                )
+            if self.header and key in self.header and self.header[position] != key:
+                raise ValueError(
+                    f"{parameter} refers to {key!r}, which is one column's name and another's "
+                    "position. Give the columns text names."
                 )
             if position in positions:
                 raise ValueError(f"{parameter} refers to {self.columns[position].name!r} twice.")

@@ -18,7 +18,7 @@ from skhsn.columns.bins import Bins
 from skhsn.columns.coding import Summary
 from skhsn.columns.column import Column
 from skhsn.columns.grades import BinnedCoding, Grades
-from skhsn.columns.marginals import Pieces, learn_marginal, level_counts, midpoint
+from skhsn.columns.marginals import Pieces, learn_marginal, level_counts, midpoint, tame_tallies
 
 _ABC_HAMMING = 2  # the paper's
 # Where a leaf is cut into parts. More parts tell z0 more, and cost time on wide tables.
@@ -41,7 +41,7 @@ class Trees(BinnedCoding):
     @classmethod
     def learn(cls, columns: Summary, max_auto_qubits: int = _MAX_AUTO_QUBITS) -> Self:
         counts = _leaf_counts(columns, max_auto_qubits)
-        parts = zip(columns.columns, columns.tallies(), counts, strict=True)
+        parts = zip(columns.columns, tame_tallies(columns), counts, strict=True)
         leaves = [_leaves(column, *tally, count) for column, tally, count in parts]
         is_integer = [column.kind == "integer" for column in columns.columns]
         return cls.of(Bins.of(leaves, is_integer, [c.is_label for c in columns.columns]))
@@ -189,7 +189,7 @@ def _halve(below: np.ndarray, low: int, high: int) -> int:
 def _leaf_counts(columns: Summary, max_auto_qubits: int) -> np.ndarray:
     """The most leaves that each column may have."""
     is_set = np.array([column.kind == "categorical" for column in columns.columns], bool)
-    counts = np.array([len(values) for values, _ in columns.tallies()], np.int64)
+    counts = np.array([len(values) for values, _ in tame_tallies(columns)], np.int64)
     if columns.n_bins is not None:
         return np.where(is_set, _MAX_LABEL_LEAVES, columns.n_bins)
     is_scale = np.array([column.kind != "continuous" for column in columns.columns], bool) & (

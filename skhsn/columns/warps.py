@@ -24,7 +24,10 @@ _MAX_JOINTLY_CHOSEN = 128
 _MAX_QUANTILES = 1024
 _STRAIGHT_REACH = 3.5  # in standard deviations, before a column that looks normal gets its tails
 _TAIL_INDEX = 4.0  # lower forgives wild values more, and also draws more of them
-_FENCE = 8.0  # a value this many times beyond the bulk's half-width is wild
+# Values are wild if they are this few, and this many times the others' range away. More would erase
+# small groups, and fewer let a repeated code for "missing" into the fit.
+_WILD_ROWS, _WILD_SHARE, _FENCE = 4, 0.002, 4.0
+_GAP = 0.3  # of a column's range; an empty stretch this wide gets knots at its ends
 _MAX_TRUSTED_SCORE, _MAX_DECODED_SCORE = 5.0, 6.0
 
 
@@ -86,6 +89,9 @@ class Warps(Standardised):
 
     def trusted(self, values: np.ndarray) -> np.ndarray:
         return np.where(values == self.features(values), values, np.nan)
+
+    def is_outside(self, numbers: np.ndarray) -> np.ndarray:
+        return np.abs(self.encode(numbers)) > np.maximum(-self.scores[0], self.scores[-1]) + 1
 
     def _clip(self, values: np.ndarray, limit: float) -> np.ndarray:
         return values.clip(np.minimum(self.scores[0], -limit), np.maximum(self.scores[-1], limit))
@@ -153,8 +159,7 @@ def _interpolate(
 
 def _fit(values: np.ndarray, mass: np.ndarray, whole: bool, bends: bool) -> np.ndarray:
     """Knots and their scores: a straight line, unless matching quantiles pays for its knots."""
-    if not whole:
-        values, mass = _without_wild(values, mass)
+    values, mass = without_wild(values, mass)
     count = int(np.clip(round(mass.sum()), 2, _MAX_QUANTILES))
     points = _quantiles(values, mass, (np.arange(count) + 0.5) / count, whole)
     mean, scale = mean_and_scale(points, np.ones(count))
@@ -166,19 +171,21 @@ def _fit(values: np.ndarray, mass: np.ndarray, whole: bool, bends: bool) -> np.n
             min(best[0, 0], (values[0] - mean) / scale),
             max(best[0, 1], (values[-1] - mean) / scale),
         )
+    widest = np.diff(white).argmax() + np.arange(2)
+    gap = widest[: 2 * (np.ptp(white[widest]) > _GAP * np.ptp(white))]  # between groups
     for n_segments in _SEGMENT_COUNTS * bends:
         if n_segments * _ROWS_PER_SEGMENT > count:
             break
         # Closer together in the tails than equal shares would be.
         shares = ndtr(np.linspace(-0.7, 0.7, n_segments + 1)[1:-1] * normal[-1])
-        inner = np.unique((shares * count).astype(int).clip(3, count - 4))
-        at = np.concatenate([[0], inner, [count - 1]])
+        inner = (shares * count).astype(int).clip(3, count - 4)
+        at = np.unique(np.concatenate([[0], inner, gap, [count - 1]]))
         if np.diff(white[at]).min() * scale <= 1e-14 * np.abs(points[at]).max():
             break
         log_slopes = np.log(np.diff(normal[at]) / np.diff(white[at]))
         scores = np.interp(white, white[at], normal[at])
         gain = np.diff(at) @ log_slopes + log_slopes[[0, -1]].mean() + (count - scores @ scores) / 2
-        gain = gain * mass.sum() / count - _NATS_PER_KNOT * len(inner) - 1
+        gain = gain * mass.sum() / count - _NATS_PER_KNOT * (len(at) - 2) - 1
         if gain > record:
             best, record = np.array([white[at], normal[at]]), gain
     best[0] = mean + scale * best[0]
@@ -198,10 +205,13 @@ def _quantiles(values: np.ndarray, mass: np.ndarray, shares: np.ndarray, whole: 
     return np.interp(shares, middles, np.concatenate([ends[:1], values, ends[1:]]))
 
 
-def _without_wild(values: np.ndarray, mass: np.ndarray) -> Tally:
-    cumulative = mass.cumsum() / mass.sum()
-    outer = min(max(0.02, 1.5 * mass.min() / mass.sum()), 0.25)
-    low, middle, high = values[cumulative.searchsorted([outer, 0.5, 1 - outer])]
-    reach = _FENCE * max(middle - low, high - middle) or np.inf
-    kept = (low - reach <= values) & (values <= high + reach)
+def without_wild(values: np.ndarray, mass: np.ndarray) -> Tally:
+    """Less the few outermost values, if a wide gap parts them from the rest."""
+    total = mass.sum()
+    few = min(max(_WILD_ROWS, _WILD_SHARE * total), total / 10) * (1 + 1e-9)
+    n_low, n_high = (int(side.cumsum().searchsorted(few, "right")) for side in (mass, mass[::-1]))
+    reach = _FENCE * (values[-1 - n_high] / 2 - values[n_low] / 2) or np.inf
+    (gaps,) = np.nonzero(np.diff(values / 2) > reach)
+    first = gaps[gaps < n_low].max(initial=-1) + 1
+    kept = slice(first, gaps[gaps >= first].min(initial=len(values)) + 1)
     return values[kept], mass[kept]

@@ -209,14 +209,36 @@ class StackEstimator(ColumnAttributes, Stored):
             self.structure_, self.seed_ = settings.structure(self), int(rng.integers(2**62))
             self.n_steps_, self.n_iter_, self.n_samples_seen_, self.n_draws_ = 0, 0, 0.0, 0
             self.history_ = Bunch(epoch=np.empty(0), train=np.empty(0), validation=np.empty(0))
-        return self._trusted(self._code(data)), evidence
+        coded = self._code(data)
+        if self.__sklearn_is_fitted__():
+            self._resume(data, coded, weight)
+        return self._trusted(coded), evidence
+
+    def _resume(self, data: Data, coded: Coded, weight: np.ndarray) -> None:
+        """Take in a later piece of `partial_fit`."""
+        is_own = np.isin(self.schema_.modelled, own := self._own_columns())
+        blocks = self.schema_.blocks(data.table)
+        n_outside = sum(
+            self.coding_.is_outside(numbers[:, is_own]).sum(axis=0) for _, numbers, _ in blocks
+        )
+        if (has_left := np.greater(n_outside, max(len(weight), _MIN_FIRST_BATCH) / 2)).any():
+            name = self.schema_.columns[own[has_left.argmax()]].name
+            raise ValueError(
+                f"Most of column {name!r} lies outside the range of the first piece, which fixed "
+                "its coding. Shuffle the rows, or call fit."
+            )
 
     def _learn_schemas(self, data: Data, weight: np.ndarray) -> None:
         as_bits = getattr(self, "binarize", None) is not None and self._takes_bits(data.table)
-        self.schema_ = Schema.learn(data.table, weight, self.column_types, as_bits)
+        is_cut = np.full(data.table.shape[1], as_bits)
+        is_cut[self._covariate_positions(data.table)] = False
+        self.schema_ = Schema.learn(data.table, weight, self.column_types, is_cut)
         self.predictors_: Any = (
             None if data.inputs is None else Predictors.learn(data.inputs, weight)
         )
+
+    def _covariate_positions(self, table: Table) -> np.ndarray:
+        return np.empty(0, np.intp)
 
     def _takes_bits(self, table: Table) -> bool:
         """Whether the output layer is one of spins, which is all that `binarize` concerns."""
@@ -261,7 +283,7 @@ class StackEstimator(ColumnAttributes, Stored):
             n_inputs=self.predictors_.size if self.predictors_ else 0,
             covariates=data.inputs is None and self.predictors_ is not None,
             holed=settings.holed_columns(columns),
-            n_classes=0 if data.labels is None else int(data.labels.max()) + 1,
+            n_classes=len(vars(self).get("label_classes_", ())),
         )
 
     def _keep(self, loop: Any, diagnostics: dict[str, float], partial: bool) -> None:

@@ -233,6 +233,10 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, StackEstimator
 
 def _read_targets(y: Any) -> tuple[Table, bool]:
     """The table, and whether it was a flat sequence."""
+    if (pandas := nw.dependencies.get_pandas()) and isinstance(
+        y, pandas.api.extensions.ExtensionArray
+    ):
+        y = pandas.Series(y)  # NumPy would drop its dtype
     if nw.dependencies.is_into_series(y):
         return read_table(y.to_frame(), "y"), True
     if not (

@@ -6,7 +6,8 @@ gives the first factor, and a missing covariate is summed over a list of its val
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from skhsn._storage import stored
 from skhsn.columns import Schema, Table
 from skhsn.estimators.rows import distinct_rows
 
-_MAX_VALUES = 16  # a column of numbers with more is summed over this many quantiles
+_MAX_VALUES = 64  # a column of numbers with more is summed over this many quantiles
 _MAX_COMPLETIONS = 256  # of one row; beyond, a fixed random subset stands for them
 
 
@@ -65,13 +66,16 @@ class Covariates:
             log_width = np.zeros(len(points))
             if kinds[j] == "continuous" or (kinds[j] == "integer" and len(points) > _MAX_VALUES):
                 shares = (np.arange(_MAX_VALUES) + 0.5) / _MAX_VALUES
-                points = np.interp(shares, (mass.cumsum() - mass / 2) / mass.sum(), points)
-                points = points.round() if kinds[j] == "integer" else points
+                points = points[mass.cumsum().searchsorted(shares * mass.sum())]
                 alone = np.where(np.arange(len(kinds)) == j, points[:, None], np.nan)
                 log_width = -model.log_likelihood(alone)
             values.append(points)
             log_widths.append(log_width)
         return cls(positions, model, values, log_widths)
+
+    def updated(self, numbers: np.ndarray, weight: np.ndarray) -> Covariates:
+        """After one more piece of `partial_fit`."""
+        return replace(self, model=copy(self.model).partial_fit(numbers, sample_weight=weight))
 
     def complete(self, numbers: np.ndarray) -> Completions:
         """A row's weights sum to the probability of its known covariates."""
@@ -88,7 +92,7 @@ class Covariates:
         """Of rows that miss the same covariates."""
         holes = np.flatnonzero(np.isnan(numbers[rows[0]]))
         counts = [len(self.values[j]) for j in holes]
-        if (count := prod(counts)) <= _MAX_COMPLETIONS:
+        if (count := prod(counts)) <= _MAX_COMPLETIONS or len(holes) == 1:
             choices = np.indices(counts).reshape(len(holes), count)
         else:
             choices = (

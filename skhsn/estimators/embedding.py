@@ -12,13 +12,14 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from skhsn._checks import check_number
-from skhsn.columns import Predictors, read_table
+from skhsn.columns import Predictors, Schema, Table, read_table
 from skhsn.estimators.base import Coded, Data
 from skhsn.estimators.covariates import Completions, Covariates
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.labels import read_labels
 from skhsn.estimators.threads import single_threaded_blas
 from skhsn.inference import decoding
+from skhsn.layers import Mixed
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -80,9 +81,7 @@ class EmbeddingModel(DensityModel):
 
     def _learn_schemas(self, data: Data, weight: np.ndarray) -> None:
         super()._learn_schemas(data, weight)
-        if self.covariates is None:
-            return
-        chosen = self.schema_.positions(self.covariates, "covariates")
+        chosen = self._covariate_positions(data.table)
         if not len(positions := np.intersect1d(chosen, self.schema_.modelled)):
             return
         if len(positions) == len(self.schema_.modelled):
@@ -91,6 +90,15 @@ class EmbeddingModel(DensityModel):
         self.predictors_ = Predictors.learn(table, weight, schema=schema)
         model = self._model_of_covariates()
         self.covariates_ = Covariates.learn(positions, schema, table, weight, model)
+
+    def _covariate_positions(self, table: Table) -> np.ndarray:
+        keys = () if self.covariates is None else self.covariates
+        return Schema.of_header(table).positions(keys, "covariates")
+
+    def _resume(self, data: Data, coded: Coded, weight: np.ndarray) -> None:
+        super()._resume(data, coded, weight)
+        if self._covariates:
+            self.covariates_ = self._covariates.updated(coded.covariates, weight)
 
     def _own_columns(self) -> np.ndarray:
         own = super()._own_columns()
@@ -119,6 +127,8 @@ class EmbeddingModel(DensityModel):
 
     def _embed(self, coded: Coded) -> np.ndarray:
         if len(self.architecture_["layers"]) == 1:  # there is no z0 but the output itself
+            if isinstance(self.architecture_["layers"][0], Mixed):
+                raise ValueError("A lone Mixed layer has no embedding. Put a Gaussian above it.")
             means = self._per_row(
                 lambda post, rows: post.expectation(rows, np.positive), coded.rows
             )

@@ -15,9 +15,9 @@ from skhsn.estimators.rows import distinct_coded
 from skhsn.inference.training import WeightedRows
 from skhsn.layers.stack import Rows
 
-# A discrete row's repeats are by chance if independent columns would give this many of it, or if
+# A discrete row's repeats are by chance if independent columns would give this share of them, or if
 # it stands out from the typical row's count, or holds this share of the table.
-_EXPECTED_REPEATS, _STANDS_OUT, _LARGE_SHARE = 0.05, 8, 0.1
+_EXPECTED_REPEATS, _STANDS_OUT, _LARGE_SHARE = 0.1, 8, 0.1
 _MAX_OBSERVATIONS = 5e8  # NumPy's multivariate hypergeometric draw takes fewer than 1e9
 _MIN_VALIDATION_ROWS = 5
 _MAX_VALIDATION_ROWS = 20_000
@@ -45,14 +45,14 @@ class Evidence(NamedTuple):
         if (repeated := count > 1).any():
             examples = first[repeated]
             log_chance = sum(_log_chance(*part, weight, examples) for part in parts)
-            is_likely = log_chance + np.log(count.sum()) > np.log(_EXPECTED_REPEATS)
+            is_likely = log_chance > np.log(_EXPECTED_REPEATS * count[repeated] / count.sum())
             is_heavy = count[repeated] >= min(
                 _STANDS_OUT * np.median(count), _LARGE_SHARE * count.sum()
             )
             count[repeated] **= (is_likely | is_heavy) & np.isfinite(log_chance)
         share = np.bincount(group, weight / weight.sum())
-        factor = np.float32(1 / np.sort(share**2 / count).sum() / weight.sum())  # Kish's
-        return cls(group, weight * float(factor), count)
+        n_effective = float(np.float32(min(1 / np.sort(share**2 / count).sum(), 1e30)))  # Kish's
+        return cls(group, weight * (n_effective / weight.sum()), count)
 
     def split(
         self, rows: Rows, fraction: float, rng: np.random.Generator

@@ -10,6 +10,7 @@ from skhsn.columns import read_table
 
 def read_labels(y: Any, n_rows: int, classes: list | None) -> tuple[np.ndarray, list]:
     """Each row's index in `classes`, or -1 if it is unlabelled. None learns the classes."""
+    y = y.tolist() if np.ma.isMaskedArray(y) else y  # which makes masked labels None
     cells = column_or_1d(np.array(y.to_list() if hasattr(y, "to_list") else y, object))
     if len(cells) != n_rows:
         raise ValueError(f"y has {len(cells)} labels, but X has {n_rows} rows.")

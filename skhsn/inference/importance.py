@@ -19,6 +19,7 @@ from skhsn.layers.gaussian import HALF_LOG_2PI
 from skhsn.layers.stack import Rows, Stack
 
 _LOG_BROAD, _LOG_GUIDED = np.log(tuning.BROAD_SHARE), np.log1p(-tuning.BROAD_SHARE)
+_STRIDES = np.linspace(0, 1, 4)[:, None]
 _MAX_WIDENING = 4.0  # of a variance in one round, which also makes a saddle safe
 
 
@@ -37,7 +38,15 @@ class Normals(NamedTuple):
         return cls(mean, root, np.linalg.inv(root))
 
     def take(self, rows: np.ndarray) -> "Normals":
-        return self if len(self.mean) == 1 else Normals(*(part[rows] for part in self))
+        return Normals(*(part.take(rows, axis=0, mode="clip") for part in self))
+
+    def divergence(self, other: "Normals") -> np.ndarray:
+        """Half the symmetric Kullback-Leibler divergence, per row."""
+        sides = (
+            np.concatenate([a.root, a.mean - b.mean], 1) @ b.whitening
+            for a, b in ((self, other), (other, self))
+        )
+        return (sum((side**2).sum(axis=(1, 2)) for side in sides) - 2 * self.root.shape[1]) / 4
 
     def log_prob(self, values: np.ndarray) -> np.ndarray:
         white = (values - self.mean) @ self.whitening
@@ -77,7 +86,10 @@ def propose(
         if prior is not None and k == indices[-1]:
             std = proposal.std(outputs).mT
             start = Normals(proposal.mean(outputs), *(np.eye(proposal.size) * [std, 1 / std]))
-            guide = _adapt(stack, rows, start, prior, known[:, 0] < 1) if adapts else start
+            # Complete rows keep the encoder's guide if the slope is approximate, or if other
+            # encoders were trained to match it.
+            is_due = (known[:, 0] < 1) | (stack.output.closed_form and len(indices) == 1)
+            guide = _adapt(stack, rows, start, prior, np.flatnonzero(is_due & adapts))
             white = ndtri(points)
             values = np.where(is_guided, *(q.mean + white @ q.root for q in (guide, prior)))
             draw, guided, broad = (values, values), guide.log_prob(values), prior.log_prob(values)
@@ -89,19 +101,18 @@ def propose(
     return nodes, log_density
 
 
-def _adapt(
-    stack: Stack, rows: Rows, start: Normals, prior: Normals, is_holed: np.ndarray
-) -> Normals:
-    rounds = np.where(is_holed, tuning.NEWTON_ROUNDS["holed"], tuning.NEWTON_ROUNDS["complete"])
-    if not stack.output.closed_form:  # its slope is approximate, and a trained encoder does better
-        rounds *= is_holed
+def _adapt(stack: Stack, rows: Rows, start: Normals, prior: Normals, due: np.ndarray) -> Normals:
     guide = Normals(*(part.copy() for part in start))
-    for turn in range(rounds.max()):
-        due = np.flatnonzero(rounds > turn)
+    for _ in range(tuning.MAX_NEWTON_ROUNDS):
+        if not len(due):
+            break
+        old = guide.take(due)
         with np.errstate(all="ignore"):
-            moved = _newton_step(stack, rows.take(due), guide.take(due), prior.take(due))
-        for part, new in zip(guide, moved, strict=True):
-            part[due] = new
+            new = _newton_step(stack, rows.take(due), old, prior.take(due))
+        change = new.divergence(old)
+        for part, moved in zip(guide, new, strict=True):
+            part[due] = moved
+        due = due[change > tuning.SETTLED_NATS]
     return guide
 
 
@@ -110,19 +121,9 @@ def _newton_step(stack: Stack, rows: Rows, guide: Normals, prior: Normals) -> No
 
     That is exact for a Gaussian posterior, and otherwise leads to the best Gaussian by the ELBO.
     """
-    n_rows, size = guide.root.shape[:2]
-    white, decoder = _design(size), stack.decoders[-1]
-    points = guide.mean + white @ guide.root
-    inputs = points.reshape(-1, size)
-    if stack.n_covariates:
-        inputs = np.hstack([inputs, rows.inputs.repeat(len(white), axis=0)])
-    theta, activations = decoder.forward(inputs)
-    d_theta = stack.output.slope(theta, rows.values.repeat(len(white), axis=0)[:, None])
-    d_inputs = decoder.backward(activations, d_theta, to_inputs=True, to_weights=False)
-    assert d_inputs is not None
-    slopes = d_inputs[:, :size].reshape(n_rows, -1, size)
-    slopes = slopes - (points - prior.mean) @ prior.whitening @ prior.whitening.mT
-    slopes = np.nan_to_num(slopes @ guide.root.mT).clip(-1e12, 1e12)
+    size = guide.root.shape[1]
+    white = _design(size)
+    slopes = _slopes(stack, rows, guide.mean + white @ guide.root, prior) @ guide.root.mT
     curvature = white.T @ slopes / len(white)
     precision, axes = np.linalg.eigh(-(curvature + curvature.mT) / 2)
     precision = precision.clip(1 / _MAX_WIDENING, 1e4)[:, None]
@@ -131,7 +132,26 @@ def _newton_step(stack: Stack, rows: Rows, guide: Normals, prior: Normals) -> No
     step = slopes.mean(axis=1, keepdims=True) @ shrink @ shrink @ guide.root
     length = np.linalg.norm(step @ prior.whitening, axis=2, keepdims=True)
     step /= np.maximum(1, length / (1 + size**0.5))  # no further than the prior reaches
+    # Stop where the posterior stops rising: away from its peak, the curvature misleads.
+    rises = _slopes(stack, rows, guide.mean + _STRIDES * step, prior) @ step.mT
+    before, after = np.maximum(rises[:, :-1], 0), np.maximum(-rises[:, 1:], 0)
+    is_reached = (rises[:, :-1] > 0).cumprod(axis=1)
+    step *= (is_reached * before / (before + after + 1e-300)).mean(axis=1, keepdims=True)
     return Normals(guide.mean + step, shrink @ guide.root, guide.whitening @ stretch)
+
+
+def _slopes(stack: Stack, rows: Rows, points: np.ndarray, prior: Normals) -> np.ndarray:
+    """Of each row's log posterior, at its own points."""
+    (_, count, size), decoder = points.shape, stack.decoders[-1]
+    inputs = points.reshape(-1, size)
+    if stack.n_covariates:
+        inputs = np.hstack([inputs, rows.inputs.repeat(count, axis=0)])
+    theta, activations = decoder.forward(inputs)
+    d_theta = stack.output.slope(theta, rows.values.repeat(count, axis=0)[:, None])
+    d_inputs = decoder.backward(activations, d_theta, to_inputs=True, to_weights=False)
+    assert d_inputs is not None
+    from_prior = (points - prior.mean) @ prior.whitening @ prior.whitening.mT
+    return np.nan_to_num(d_inputs[:, :size].reshape(points.shape) - from_prior).clip(-1e12, 1e12)
 
 
 @lru_cache(maxsize=16)

@@ -8,6 +8,8 @@ columns' logits, and the ordered columns' log precisions.
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from scipy.special import logit, ndtri
 
@@ -18,6 +20,7 @@ from skhsn.layers import mixed_kernels as kernels
 from skhsn.layers import tuning
 from skhsn.layers.base import Accuracy, Distribution, Layer, Place, Start, Statistic, Training
 from skhsn.layers.network import Outputs
+from skhsn.layers.weights import Weight
 
 _LOGISTIC_SPREAD = 1.7  # the logistic distribution that is closest to a standard normal
 _NO_WEIGHT = np.empty((0, 0))
@@ -64,14 +67,19 @@ class MixedColumns(Distribution):
             (grades.n_features, *tuning.MIXED_LOCATION_PRIOR, 0, 1),
             (self.n_ordered, *tuning.MIXED_SCALE_PRIOR, 0, 1),
         )
-        self.has_scale = np.diff(grades.bins.starts)[grades.ordered] > 2
-        outputs.rate[grades.n_features :] *= self.has_scale
+        has_scale = np.diff(grades.bins.starts)[grades.ordered] > 2
+        outputs.rate[grades.n_features :] *= has_scale
         super().__init__(grades.size, outputs)
-        # Normal scores suit a column that the parent explains, and logits one that it does not.
-        bounds = grades.bounds()
-        cuts = (logit(bounds) + _LOGISTIC_SPREAD * ndtri(bounds)) / 2
-        cuts = cuts.clip(-kernels.FAR, kernels.FAR).astype(np.float32)
-        self.layout = (grades.ordered, grades.unordered, grades.bins.starts, *cuts)
+        self.declared = {"explained": Weight((grades.size,), rate=0)}
+
+    @cached_property
+    def layout(self) -> kernels.Layout:
+        """Normal scores suit a column that the parent explains, and logits one that it does not."""
+        grades, bounds = self.grades, self.grades.bounds()
+        cuts = np.clip([logit(bounds), _LOGISTIC_SPREAD * ndtri(bounds)], -kernels.FAR, kernels.FAR)
+        share = self.weights["explained"].repeat(np.diff(grades.bins.starts))
+        lower, upper = (cuts[0] + share * (cuts[1] - cuts[0])).astype(np.float32)
+        return grades.ordered, grades.unordered, grades.bins.starts, lower, upper
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         grades, n = self.grades, self.n_ordered
@@ -79,10 +87,14 @@ class MixedColumns(Distribution):
         variance = np.maximum(grades.score_variance(), 0.1)
         explained = (start.explained[:, :n] ** 2).sum(axis=0) / variance**2
         unexplained = np.maximum(1 - explained, tuning.LEAST_UNEXPLAINED)
+        # Below an observed z0 the rows are what a regression leaves, which can be trusted.
+        unexplained = np.clip((start.rows[:, :n] ** 2).mean(axis=0) / variance, 1e-3, unexplained)
+        self.weights["explained"][grades.ordered] = np.sqrt(1 - unexplained)
         gain = np.maximum(explained / (1 - tuning.LEAST_UNEXPLAINED), 1) ** -0.5 / variance
         shares = grades.level_shares()
         gain = np.append(_LOGISTIC_SPREAD * gain, 1 / np.maximum(shares, 0.1) / grades.LEVEL_SCALE)
-        bias = np.concatenate([np.zeros(n), np.log(shares), -np.log(unexplained) / 2])
+        raw = kernels.unsquashed(-np.log(unexplained) / 2)
+        bias = np.concatenate([np.zeros(n), np.log(shares), raw])
         return bias, start.loadings * gain
 
     def log_prob(

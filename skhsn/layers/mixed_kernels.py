@@ -11,8 +11,13 @@ from skhsn._numerics.lanes import LANES, Vector, exp, load, log, sqrt, store, ze
 
 Layout = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 FAR = 1e5  # stands for an infinite cut
-_LOG_PRECISION_RANGE = 4.0
+_LOG_PRECISION_RANGE = 5.0
 _LOGIT_RANGE = 60.0
+
+
+def unsquashed(log_precision: np.ndarray) -> np.ndarray:
+    """The output that gives this precision."""
+    return log_precision / np.sqrt(1 - (log_precision / _LOG_PRECISION_RANGE) ** 2)
 
 
 @inline

@@ -16,7 +16,7 @@ RNG = np.random.default_rng(0)
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 INTEGERS = {
     "scale": RNG.integers(1, 6, 300),
-    "ages": RNG.integers(18, 80, 60),
+    "ages": RNG.permutation(np.arange(18, 80))[:45],
     "counts": RNG.negative_binomial(1, 0.05, 2000),
     "heaped": 10 * RNG.integers(1, 40, 3000),
     "stray": np.append(RNG.integers(0, 2, 100), 9),
@@ -110,7 +110,7 @@ def test_a_column_stays_straight_where_bending_would_spoil_a_linear_relation():
     skewed = RNG.lognormal(size=(1000, 2))
     assert len(np.unique(Warps.learn(summary(skewed)).scores[:, 0])) > 2
     with_total = np.c_[skewed, skewed.sum(axis=1)] + RNG.normal(0, 0.01, (1000, 3))
-    assert len(np.unique(Warps.learn(summary(with_total)).scores)) == 2
+    assert all(len(np.unique(scores)) == 2 for scores in Warps.learn(summary(with_total)).scores.T)
 
 
 @quick

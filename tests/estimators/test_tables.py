@@ -196,7 +196,7 @@ def test_a_table_of_counts_sums_to_one_over_all_integers(cls):
 def test_connectivity_and_attributes_count_columns():
     linked = np.zeros((5, 5))
     linked[0, 1] = 1
-    model = QBM(connectivity=linked, **SHORT).fit(FRAME)
+    model = QBM(connectivity=linked, coupling_penalty=0, **SHORT).fit(FRAME)
     assert model.qubit_columns_.tolist() == [0, 1, 1, 1, 2, 3, 4]
     assert ((model.couplings_ != 0) == np.pad(1 - np.eye(4), (0, 3))).all()
     assert list(model.column_types_.values())[1:4] == ["categorical", "integer", "continuous"]

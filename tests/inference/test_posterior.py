@@ -131,7 +131,7 @@ def test_binary_conditionals_match_enumeration(layers, effort, error, anneal):
 def test_continuous_conditionals_match_quadrature(covariance_type):
     stack = random_stack([Q(2), G(3, covariance_type)], spread=0.4)
     posterior, row = Posterior(stack, 0, TABLES), Rows.of(np.array([[0.8, np.nan, -1.0]]))
-    grid = np.linspace(-25, 25, 5001)
+    grid = np.linspace(-50, 50, 10_001)
     filled = np.where(np.isnan(row.values), grid[:, None], row.values)
     p = np.exp(posterior.log_likelihood(Rows.of(filled)))
     p /= p.sum()

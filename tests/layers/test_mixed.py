@@ -23,6 +23,7 @@ X = np.column_stack(
 COLUMNS = summary(X, column_types={0: "categorical"})
 GRADES = Grades.learn(COLUMNS)
 MIXED = MixedColumns(GRADES)
+MIXED.weights = {"explained": RNG.random(20)}
 TILTS = Tilts(Trees.learn(COLUMNS._replace(n_bins=2)).with_details(np.arange(20) > 0))
 HOLED = np.where(RNG.random((6, 20)) < 0.3, np.nan, X[:6])
 SEEDS = noise.spawn(np.ones(1, np.uint64), 40_000)[0]
@@ -37,7 +38,7 @@ def chances(theta, column):
     if column == 0:
         return softmax(theta[19:23])
     raw, bins = theta[22 + column], slice(*GRADES.bins.starts[column : column + 2])
-    precision = np.exp(raw / np.sqrt(1 + raw**2 / 16))
+    precision = np.exp(raw / np.sqrt(1 + raw**2 / 25))
     return np.diff(expit((MIXED.layout[4][bins] - theta[column - 1]) * precision), prepend=0)
 
 
