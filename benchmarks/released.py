@@ -5,7 +5,9 @@
 Each version runs in a process of its own, fits 2,000 rows and is timed on its own model, with the
 work that a model needs once included. The release's cost per row is flat, so it is timed on as many
 rows as fit in a few seconds. Accuracy is compared on one model, the release's, which both can open:
-noise is the root mean square difference between two seeds, over the root of 2.
+noise is the root mean square difference between two seeds, over the root of 2. The release
+scores a short anneal of that model and this version its Boltzmann distribution, so where its
+training left wells far from the data, the log-likelihood falls. Compare "its own fit" then.
 """
 
 import argparse
