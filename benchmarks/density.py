@@ -12,14 +12,15 @@ from sklearn.base import clone
 
 from benchmarks import data
 from benchmarks.data import Split
-from benchmarks.timing import seconds
 from skhsn import HSN, BMp, QBMh, QBMp, QVAEh
-from skhsn.layers import Boltzmann
+from skhsn.inspection import likelihood_bounds
+from skhsn.layers import Boltzmann, Gaussian, QuantumBoltzmann
 from skhsn.samplers import TrotterSampler
 
 PATIENT = {"n_iter_no_change": 1000, "score_effort": 4}
 WIDE = {"hidden_layer_sizes": (128, 128), "learning_rate": 0.005, **PATIENT}
 MEDIUM = WIDE | {"hidden_layer_sizes": (64, 64)}
+SMOOTH = {"hidden_layer_sizes": (64, 64), "max_iter": 600, "objective": "iwae", "n_particles": 4}
 CANDIDATES = {
     "nltcs": [
         QBMp(2, max_iter=300, learning_rate=0.005, alpha=300, **PATIENT),
@@ -37,11 +38,19 @@ CANDIDATES = {
         )
     ],
     "jester": [QBMp(8, max_iter=n, activation=a, **WIDE) for n, a in ((150, "tanh"), (60, "relu"))],
-    "dna": [QBMp(6, max_iter=500, learning_rate=0.02, alpha=0.1, coupling_penalty=0.04, **PATIENT)],
+    "dna": [
+        QBMp(6, max_iter=500, **PATIENT),
+        QBMp(4, hidden_layer_sizes=(), max_iter=500, **PATIENT),
+    ],
+    "accidents": [QBMp(4, max_iter=160, **PATIENT)],
+    "nips": [QBMp(n, max_iter=500, **PATIENT) for n in (4, 8)],
     "cortex64_bin_n100": [
         QBMp(n, max_iter=500, coupling_penalty=c, **PATIENT) for n in (2, 4) for c in (0.02, 0.04)
     ],
-    "wine_red": [QVAEh(latent_qubits=(n,), alpha=a, **PATIENT) for n in (4, 6) for a in (0.3, 1)],
+    "wine_red": [
+        HSN([QuantumBoltzmann(4), Gaussian(n), Gaussian(covariance_type="full")], **SMOOTH)
+        for n in (4, 8)
+    ],
 }
 
 
@@ -73,12 +82,15 @@ def report(name: str, role: str, fits: list, splits: list[Split]) -> None:
         line += f"  ({unseen:.3f} on the {np.mean(new):.0%} of rows not in the training set)"
     line += f"  fit {max(elapsed for _, elapsed in fits):.1f} s"
     if role == "default":
-        line += f"  score {seconds(lambda: fits[0][0].score(splits[0].test), 1):.1f} s"
+        model, split = fits[0][0], splits[0]
+        error = np.abs(model.sample(20_000).mean(axis=0) - split.train.mean(axis=0)).max()
+        low, high = (rows.mean() for rows in likelihood_bounds(model, split.test[:1000]))
+        line += f"  worst sampled mean {error:.3f}  bounds {high - low:.2f} apart"
     print(line, *str(fits[0][0]).split(), flush=True)
 
 
 def defaults(name: str, splits: list[Split]) -> None:
-    for model in (QBMp(), QBMh()) if data.is_binary(splits[0].train) else (QVAEh(),):
+    for model in (QBMp(), BMp(), QBMh()) if data.is_binary(splits[0].train) else (QVAEh(),):
         report(name, "default", [fit(model, split) for split in splits], splits)
 
 

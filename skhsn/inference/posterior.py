@@ -41,8 +41,7 @@ class Posterior:
     ) -> None:
         self.stack, self.seed, self.n_jobs = stack, seed, n_jobs
         sampled = [k for k, is_summed in enumerate(stack.summable) if not is_summed]
-        is_shared = sampled and (from_prior or _suits_prior_draws(stack, sampled[-1]))
-        self.n_ancestors = sampled[-1] + 1 if is_shared else stack.n_ancestors
+        self.n_ancestors = _n_ancestors(stack, sampled, from_prior)
         self.proposed = [k for k in sampled if k >= self.n_ancestors]
         self.has_grid = self.n_ancestors > 0 and not stack.n_observed
         doublings = 2.0 ** round(np.log2(accuracy.effort))
@@ -367,6 +366,18 @@ class Posterior:
             return [work(first), *map(work, rest)]
         # The first goes alone, so that what all rows share is worked out once.
         return [work(first), *Parallel(n_threads, require="sharedmem")(map(delayed(work), rest))]
+
+
+def _n_ancestors(stack: Stack, sampled: list[int], from_prior: bool) -> int:
+    """How many layers are drawn from the prior, and not proposed for each row."""
+    if sampled and (from_prior or _suits_prior_draws(stack, sampled[-1])):
+        return sampled[-1] + 1
+    # Proposals for two layers would ignore how closely one follows the other.
+    if len(sampled) > 1 and not (stack.n_observed or stack.binary[sampled[-1]]):
+        above = sampled[-2]
+        if stack.layers[above].size <= tuning.MAX_SHARED_DIMENSIONS:
+            return above + 1
+    return stack.n_ancestors
 
 
 def _suits_prior_draws(stack: Stack, lowest: int) -> bool:

@@ -89,7 +89,7 @@ def test_random_stacks_are_normalised_and_match_their_samples(latents, output, s
 def test_densities_integrate_to_their_samples(layers, options, blur):
     table = np.random.default_rng(0).normal(size=(200, 1)) + np.resize([-2, 2], (200, 1))
     stack = HSN(layers, max_iter=100, random_state=0, **options).fit(table)._stack()
-    posterior = Posterior(stack, 0, Accuracy(8, blur=blur))
+    posterior = Posterior(stack, 0, Accuracy(1 if len(layers) > 2 else 8, blur=blur))
     grid = np.linspace(-8, 8, 801)
     mass = np.exp(posterior.log_likelihood(Rows.of(grid[:, None]))) * 0.02
     assert mass.sum() == pytest.approx(1, abs=0.01)
