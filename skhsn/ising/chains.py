@@ -77,12 +77,10 @@ class Chains(ABC):
         return 4 * (ising.n_qubits * (cls._rows_per_line(ising) + 8) + own_couplings + 16)
 
     def set_moves(self, moves: Moves) -> None:
-        graph, shared = self.ising.graph, NO_SHARED
-        ends = np.empty((len(moves.edge), 2), np.int32)
-        ends[:, 0], ends[:, 1] = graph.first[moves.edge], graph.second[moves.edge]
-        if self.ising.shares_couplings:
+        shared = NO_SHARED
+        if self.ising.shares_couplings and len(moves.edge):
             shared = self.ising.couplings[0].take(moves.edge).astype(np.float32)
-        inner = (moves.edge_start, ends.ravel(), moves.edge, shared, self.links[4])
+        inner = (moves.edge_start, moves.ends, moves.edge, shared, self.links[4])
         self.flips = (moves.start, moves.member, inner, moves.wells)
 
     def set_clamp(self, clamp: np.ndarray | None) -> None:

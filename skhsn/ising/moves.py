@@ -37,10 +37,11 @@ class Moves(NamedTuple):
     member: np.ndarray
     edge_start: np.ndarray
     edge: np.ndarray
+    ends: np.ndarray  # the two qubits of each entry of `edge`, in a row
     wells: np.ndarray = np.empty((0, 0), np.float32)  # spins, (n_wells, n_qubits)
 
 
-NO_MOVES = Moves(*(np.zeros(size, np.int32) for size in (1, 0, 1, 0)))
+NO_MOVES = Moves(*(np.zeros(size, np.int32) for size in (1, 0, 1, 0, 0)))
 
 
 def choose_moves(ising: IsingBatch, links: Links) -> Moves:
@@ -55,10 +56,15 @@ def choose_moves(ising: IsingBatch, links: Links) -> Moves:
     return moves
 
 
+def _ends(graph: Graph, edge: np.ndarray) -> np.ndarray:
+    return np.column_stack([graph.first[edge], graph.second[edge]]).ravel()
+
+
 @lru_cache(maxsize=8)
 def every_pair(graph: Graph) -> Moves:
     index = np.arange(graph.n_edges + 1, dtype=np.int32)
-    return Moves(2 * index, np.column_stack([graph.first, graph.second]).ravel(), index, index[:-1])
+    ends = _ends(graph, index[:-1])
+    return Moves(2 * index, ends, index, index[:-1], ends)
 
 
 def coupled_sets(graph: Graph, links: Links) -> Moves:
@@ -72,7 +78,8 @@ def coupled_sets(graph: Graph, links: Links) -> Moves:
     edge = np.empty((sizes * (sizes - 1) // 2).sum(), np.int32)
     _inner_edges(graph.adjacency, sets, sizes, edge_start, edge)
     start = np.append(0, sizes.cumsum()).astype(np.int32)
-    return Moves(start, sets[sets >= 0], edge_start, edge[: edge_start[-1]])
+    edge = edge[: edge_start[-1]]
+    return Moves(start, sets[sets >= 0], edge_start, edge, _ends(graph, edge))
 
 
 def find_wells(

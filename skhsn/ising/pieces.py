@@ -33,8 +33,12 @@ class ChainFactory:
         self, machine: np.ndarray, clamp: np.ndarray | None, seeds: np.ndarray
     ) -> tuple[Chains, np.ndarray]:
         """A chain per seed, and the machines that make up the chains' own batch."""
-        used, local = np.unique(machine, return_inverse=True)
-        links = self.links if self.ising.shares_couplings else None
-        chains = self.kind(self.ising.take(used), local, seeds, links, self.moves)
+        ising, links = self.ising, self.links if self.ising.shares_couplings else None
+        is_used = np.zeros(ising.n_machines, bool)
+        is_used[machine] = True
+        used = is_used.nonzero()[0]
+        if len(used) < ising.n_machines:
+            ising, machine = ising.take(used), used.searchsorted(machine)
+        chains = self.kind(ising, machine, seeds, links, self.moves)
         chains.set_clamp(clamp)
         return chains, used

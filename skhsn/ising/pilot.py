@@ -36,11 +36,13 @@ def traps_chains(factory: ChainFactory, problems: Problems, rng: np.random.Gener
 
 def _start_apart(chains: Chains, tempered: bool) -> None:
     """Anneal quickly, and then turn over the free lines of every other chain."""
-    (chains.restart_tempered if tempered else chains.restart)()
-    for strength in schedule(_SWEEPS):
-        if tempered:
-            chains.lower_gamma(strength)
-        chains.anneal(np.array([strength]))
+    if tempered:
+        chains.restart_tempered()
+        for strengths in np.split(schedule(_SWEEPS), _SWEEPS // 2):
+            chains.lower_gamma(strengths[-1])
+            chains.anneal(strengths)
+    else:
+        chains.log_trace(_SWEEPS)
     is_turned = (chains.sites[2] == 0) & (np.arange(LANES) % 2 == 1)
     chains.flip(np.where(is_turned, np.float32(-1), np.float32(1)))
 

@@ -28,7 +28,8 @@ def anneal_populations(
     starts = np.cumsum(sizes) - sizes
     (chains.restart_tempered if tempered else chains.restart)()
     log_trace, log_weight = chains.log_base_trace()[starts], np.zeros(sizes.sum())
-    strengths = schedule(n_steps)
+    # Tempered wells form early, and no centre's field is left to tip them at the end.
+    strengths = (np.arange(1, n_steps + 1) / n_steps) ** 2 if tempered else schedule(n_steps)
     longest = max(2, len(strengths) // _MIN_TEMPERED_STAGES) if tempered else len(strengths)
     done, stride = 0, min(longest, max(2, len(strengths) // 8))
     while done < len(strengths):

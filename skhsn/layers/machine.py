@@ -28,9 +28,9 @@ _CONTINUOUS_GAMMA_CEILING = 10
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
-# The penalty on each gamma is log(1 + gamma^2) / 2, in nats per row, times this over sqrt(n_rows).
+# The penalty on each gamma is log(1 + 3 gamma^2) / 6 nats per row, times this over sqrt(n_rows).
 # It fades as the noise in the evidence does. More hides real fields, and less invents them.
-_GAMMA_SHRINKAGE = 0.7
+_GAMMA_SHRINKAGE = 0.9
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
@@ -201,7 +201,7 @@ class BoltzmannMachine(Distribution):
         if self.learn_gamma:
             strength = training.alpha * _GAMMA_SHRINKAGE / np.sqrt(training.n_rows)
             gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
-            slope = (x - strength * mass * gamma / (1 + gamma**2)) * gamma
+            slope = (x - strength * mass * gamma / (1 + 3 * gamma**2)) * gamma
             slope *= 1 - gamma / gamma_ceiling(self.n_slices)
             parts.append(slope.sum(axis=1, keepdims=True) if self.tie_gamma else slope)
         if not self.shares_couplings:

@@ -114,14 +114,9 @@ class TrainingChainContext(PopulationContext):
         machine, clamp, weight = problems.take(np.arange(len(counts)).repeat(counts))
         seeds = self.rng.integers(2**64, size=len(machine), dtype=np.uint64)
         heirs, start = self._inherit(history, ising, machine)
-        spare = _spare_sweeps(ising, history.n_steps)
-        least = _SWEEPS_AMONG_WELLS * (len(factory.moves.wells) > 1) * _room_for_wells(ising)
-        n_free = history.last_sweeps = self.n_sweeps or round(max(history.n_sweeps, spare, least))
-        n_clamped = _clamped_sweeps(ising, clamp, n_free, history.kinks_per_line + spare / n_free)
-        n_edges = ising.graph.n_edges
-        is_tallied = not ising.shares_couplings or n_edges <= max(
-            _TALLIED_EDGES, ising.n_qubits**2 / 16
-        )
+        n_clamped, n_free = self._sweeps(history, factory, clamp)
+        few_edges = max(_TALLIED_EDGES, ising.n_qubits**2 / LANES)
+        is_tallied = not ising.shares_couplings or ising.graph.n_edges <= few_edges
         times = self.rng.random(len(machine) // LANES + 1)
 
         def run_piece(rows: slice) -> _Outcome:
@@ -133,11 +128,9 @@ class TrainingChainContext(PopulationContext):
                     chains.measure(sign * weight[rows], max(1, n_sweeps), tally)
                 elif n_sweeps:
                     chains.settle(n_sweeps)
-                return (
-                    Snapshot.of(chains, times[rows.start // LANES :])
-                    if sign and not tally
-                    else None
-                )
+                if tally or not sign:
+                    return None
+                return Snapshot.of(chains, times[rows.start // LANES :])
 
             chains.restart()
             n_rising, n_observed = n_clamped // 4, -(-n_clamped // 3)
@@ -163,7 +156,23 @@ class TrainingChainContext(PopulationContext):
             history.fields = ising.b[machine[heirs]]
         if is_review:
             _review(history, np.concatenate([each.trail for each in outcomes], axis=2))
+        if len(outcomes) == 1 and len(outcomes[0].machines) == ising.n_machines:
+            return outcomes[0].moments
         return sum_pieces(ising, [each[:2] for each in outcomes])
+
+    def _sweeps(
+        self, history: _History, factory: ChainFactory, clamp: np.ndarray
+    ) -> tuple[int, int]:
+        """Of the clamped phase and of the free one."""
+        spare = _spare_sweeps(factory.ising, history.n_steps)
+        least = (
+            _SWEEPS_AMONG_WELLS * (len(factory.moves.wells) > 1) * _room_for_wells(factory.ising)
+        )
+        n_free = history.last_sweeps = self.n_sweeps or round(max(history.n_sweeps, spare, least))
+        # A restart is exact if lines are flat and clamped, and less so the more is left to vary.
+        free_share = 1 - np.count_nonzero(clamp) / clamp.size
+        variable = free_share + history.kinks_per_line + spare / n_free
+        return max(int(free_share > 0), round(n_free * min(1, 3 * variable))), n_free
 
     def _inherit(
         self, history: _History, ising: IsingBatch, machine: np.ndarray
@@ -201,14 +210,6 @@ def _spare_sweeps(ising: IsingBatch, n_steps: int) -> float:
         return 0
     affordable = min(_MAX_SWEEPS, _SPARE_UPDATES / ising.b.size, n_steps / _STEPS_PER_SWEEP)
     return affordable * min(1, np.abs(ising.couplings).max(initial=0)) if affordable > 1 else 0
-
-
-def _clamped_sweeps(ising: IsingBatch, clamp: np.ndarray, n_free: int, kinks: float) -> int:
-    """A restart is exact if lines are flat and clamped, and less so the more is left to vary."""
-    variable = 1 - np.count_nonzero(clamp) / clamp.size + kinks
-    if ising.n_slices == 1 and not variable:
-        return 0
-    return max(int(not clamp.all()), round(n_free * min(1, 3 * variable)))
 
 
 def _state(chains: Chains) -> np.ndarray:

@@ -18,6 +18,7 @@ from skhsn.samplers.base import Context
 # Defaults, which trade time against an error of about 0.02.
 _READS, _SWEEPS = 1000, 64
 _READS_IF_TRAPPED = 4000  # a trapped chain's own sweeps do not average its noise out
+_MILD_FIELD = 1.5
 _SWEEPS_PER_DEPTH, _MAX_SWEEPS = 40, 512
 _FEW_QUBITS = 50  # beyond, the sweeps also grow with the spread of the energy
 # Resampling fewer chains, or after fewer steps, adds more noise than it removes bias.
@@ -138,7 +139,7 @@ class PopulationContext(Context):
             is_trapped = traps_chains(factory, problems, self.rng)
         free, trapped, plan = every[~is_trapped], every[is_trapped], []
         if len(free):
-            n_reads = np.full(len(free), self.n_reads or _READS)
+            n_reads = np.full(len(free), self.n_reads or _reads(ising))
             plan.append(Workload(free, n_reads, self.n_sweeps or _SWEEPS))
         if len(trapped):
             n_reads = np.full(len(trapped), self.n_reads or _READS_IF_TRAPPED)
@@ -192,6 +193,12 @@ def _add_own_moves(chains: Chains, clamp: np.ndarray) -> None:
     ising = chains.ising
     wells = find_wells(ising.b[0], chains.links, ising.centre, clamp)
     chains.set_moves(coupled_sets(ising.graph, chains.links)._replace(wells=wells))
+
+
+def _reads(ising: IsingBatch) -> int:
+    """More where random neighbours exert stronger fields, as a chain's sweeps then average less."""
+    field = np.sqrt(2 * np.square(ising.couplings).sum(axis=1).max() / ising.n_qubits)
+    return int(np.clip(_READS * field / _MILD_FIELD, _READS, _READS_IF_TRAPPED))
 
 
 def _tempering_sweeps(ising: IsingBatch) -> int:

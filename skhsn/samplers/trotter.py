@@ -19,7 +19,7 @@ class TrotterSampler(ChainSampler):
     Parameters
     ----------
     n_reads : int, default=None
-        Chains per Hamiltonian. None is 1000 on its own (4000 if chains are trapped), and in a fit
+        Chains per Hamiltonian. None is 1000 to 4000 on its own, by the couplings, and in a fit
         one per row of the batch.
     n_sweeps : int, default=None
         Passes over the qubits per chain. None is 64 on its own (128 to 512 if chains are trapped).

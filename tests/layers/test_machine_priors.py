@@ -62,6 +62,7 @@ def test_a_lone_machine_gives_a_small_cluster_its_share():
 
 def test_classical_data_get_no_quantum_field():
     teacher = TransverseIsing(np.linspace(-0.3, 0.3, 6), 0.4 * (np.eye(6, k=1) + np.eye(6, k=-1)))
-    model = QBM(random_state=0).fit(ExactSampler().sample(teacher, 3000, random_state=0))
-    assert model.transverse_fields_.max() < 0.5
+    spins = ExactSampler().sample(teacher, 3000, random_state=0)
+    model = QBM(early_stopping=False, random_state=0).fit(spins)
+    assert model.transverse_fields_.max() < 0.3
     np.testing.assert_allclose(np.diag(model.couplings_, 1), 0.4, atol=0.08)

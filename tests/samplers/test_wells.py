@@ -35,9 +35,10 @@ def two_blocks(sizes, fields, couplings, n_slices=1):
 )
 def test_the_heavier_well_is_found_whichever_is_nearer(sizes, fields, couplings):
     ising, log_z, means = two_blocks(sizes, fields, couplings)
-    z = TrotterSampler().moments(ising, random_state=0).z
+    sampler = TrotterSampler(1000 if ising.n_qubits > 100 else None)  # for time
+    z = sampler.moments(ising, random_state=0).z
     np.testing.assert_allclose([z[: sizes[0]].mean(), z[sizes[0] :].mean()], means, atol=0.06)
-    assert TrotterSampler().log_partition(ising, 0) == pytest.approx(log_z, abs=0.15)
+    assert sampler.log_partition(ising, 0) == pytest.approx(log_z, abs=0.15)
 
 
 def test_draws_in_continuous_time_weigh_the_wells_of_a_large_machine():
