@@ -155,3 +155,11 @@ def test_a_well_far_from_the_centre_counts_in_scores_and_draws(field, effort):
     draws = machines.sample(np.zeros(2000, np.int64), None, seeds(2000))
     share_down = np.exp(logsumexp(logs[:20]) - logsumexp(logs))
     assert (draws[:, :40].sum(axis=1) < 0).mean() == pytest.approx(share_down, abs=0.05)
+
+
+@pytest.mark.parametrize("field", [0.025, -0.01])
+def test_log_z_weighs_a_well_that_no_chain_can_leave(field):
+    ising, logs = two_wells(field)
+    without_jumps = Annealer(ChainFactory(ising), Steps(128, 0))
+    high = partition.log_partition(without_jumps, 2**19, seed=0, errs_low=False)
+    assert high[0] == pytest.approx(logsumexp(logs), abs=0.12)
