@@ -21,6 +21,7 @@ from skhsn.estimators.base import Data, StackEstimator, first_parameter
 from skhsn.estimators.documentation import documented
 from skhsn.estimators.models import LayerList
 from skhsn.estimators.threads import single_threaded_blas
+from skhsn.inference import drawing
 from skhsn.layers import Gaussian, Layer, Mixed, QuantumBoltzmann
 from skhsn.layers.stack import Rows
 
@@ -128,7 +129,7 @@ class ConditionalHSN(LayerList, MultiOutputMixin, RegressorMixin, StackEstimator
         blank, rows = self._inputs(X)
         rng = self._draw_stream(blank.shape[0], random_state)
         with single_threaded_blas():
-            numbers = self._decode(self._posterior().sample(rows.inputs, rng), rng)
+            numbers = self._decode(drawing.sample(self._posterior(), rows.inputs, rng), rng)
         return self._shaped(self.schema_.build(numbers, "default", blank))
 
     def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:

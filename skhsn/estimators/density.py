@@ -16,6 +16,7 @@ from skhsn._checks import Seed, check_count, check_number, check_option, check_w
 from skhsn.columns import read_given
 from skhsn.estimators.base import Coded, Data, StackEstimator
 from skhsn.estimators.threads import single_threaded_blas
+from skhsn.inference import drawing
 from skhsn.inference.posterior import Posterior
 
 
@@ -254,9 +255,9 @@ class DensityModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackEstim
     def _draw(self, n_samples: int, given: Coded | None, rng: np.random.Generator) -> np.ndarray:
         """The numbers of the modelled columns."""
         if given is None:
-            values = self._posterior().sample(np.empty((n_samples, 0)), rng)
+            values = drawing.sample(self._posterior(), np.empty((n_samples, 0)), rng)
         else:
-            values = self._posterior().sample_given(given.rows, n_samples, rng)
+            values = drawing.sample_given(self._posterior(), given.rows, n_samples, rng)
         return self._decode(values, rng)
 
     def _check_scoring(self) -> None:

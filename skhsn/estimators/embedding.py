@@ -18,7 +18,7 @@ from skhsn.estimators.covariates import Completions, Covariates
 from skhsn.estimators.density import DensityModel
 from skhsn.estimators.labels import read_labels
 from skhsn.estimators.threads import single_threaded_blas
-from skhsn.inference import decoding
+from skhsn.inference import decoding, drawing
 from skhsn.layers import Mixed
 
 
@@ -153,7 +153,9 @@ class EmbeddingModel(DensityModel):
             return super()._draw(n_samples, given, rng)
         if given is None:
             numbers = np.asarray(self._covariates.model.sample(n_samples, rng), np.float64)
-            values = self._posterior().sample(self.predictors_.encode_numbers(numbers), rng)
+            values = drawing.sample(
+                self._posterior(), self.predictors_.encode_numbers(numbers), rng
+            )
             return self._with_covariates(self._decode(values, rng), numbers, False)
         filled, ways = self._complete(given)
         height = np.arange(len(given.covariates)).repeat(n_samples) + 0.0
@@ -164,8 +166,8 @@ class EmbeddingModel(DensityModel):
         finest = filled.rows.details if self.coding_.details else filled.rows.values
         values = np.empty((len(chosen), finest.shape[1]), finest.dtype)
         for count in np.unique(counts):
-            draws = self._posterior().sample_given(
-                filled.rows.take(used[counts == count]), count, rng
+            draws = drawing.sample_given(
+                self._posterior(), filled.rows.take(used[counts == count]), count, rng
             )
             values[order[counts.repeat(counts) == count]] = draws
         return self._with_covariates(self._decode(values, rng), ways.numbers[chosen], False)

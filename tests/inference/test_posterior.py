@@ -6,6 +6,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm
 
 from skhsn import HSN
+from skhsn.inference import drawing
 from skhsn.inference.posterior import Posterior
 from skhsn.layers import Accuracy, measurement
 from skhsn.layers.stack import Rows
@@ -36,7 +37,7 @@ def completed(posterior, rows):
 
 
 def draws(posterior, n_samples=N_SAMPLES):
-    return posterior.sample(np.empty((n_samples, 0)), np.random.default_rng(0))
+    return drawing.sample(posterior, np.empty((n_samples, 0)), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -123,7 +124,7 @@ def test_binary_conditionals_match_enumeration(layers, effort, error, anneal):
     posterior = Posterior(stack, 0, effort)
     assert posterior.log_likelihood(row)[0] == pytest.approx(np.log(p.sum()), abs=error)
     np.testing.assert_allclose(completed(posterior, row)[0], p @ states / p.sum(), atol=error)
-    samples = posterior.sample_given(row, 20_000, np.random.default_rng(0))
+    samples = drawing.sample_given(posterior, row, 20_000, np.random.default_rng(0))
     oracle.assert_drawn_from(samples, p / p.sum(), slack=2 * error)
 
 
@@ -136,7 +137,7 @@ def test_continuous_conditionals_match_quadrature(covariance_type):
     p = np.exp(posterior.log_likelihood(Rows.of(filled)))
     p /= p.sum()
     np.testing.assert_allclose(completed(posterior, row)[0], p @ filled, atol=1e-6)
-    samples = posterior.sample_given(row, 40_000, np.random.default_rng(0))
+    samples = drawing.sample_given(posterior, row, 40_000, np.random.default_rng(0))
     below = np.searchsorted(np.sort(samples[:, 1]), grid + 0.005) / len(samples)
     np.testing.assert_allclose(p.cumsum(), below, atol=norm.ppf(1 - 1e-6) / 400)
 
