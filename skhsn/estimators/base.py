@@ -302,6 +302,10 @@ class StackEstimator(ColumnAttributes, Stored):
         """The statistics of the modelled columns, given z0."""
         raise NotImplementedError
 
+    def _two_bases(self, stack: Stack, X: Any, X_transverse: Any, weight: Any) -> Any:
+        """The moments of shots in the Z and X bases."""
+        raise NotImplementedError
+
     def _n_hidden(self) -> int:
         """Qubits of the output layer that have no column."""
         return 0
@@ -451,7 +455,7 @@ class Inside:
         is_own = np.isin(model.schema_.modelled, self.columns)
         return model._expected_at(Z)[:, is_own.repeat(np.diff(model.schema_.statistic_starts))]
 
-    def two_bases(self, X: Any, X_transverse: Any, sample_weight: Any) -> Any:
+    def two_bases(self, X: Any, X_transverse: Any, weight: Any) -> Any:
         """The moments of a `QBM`'s shots."""
         model: Any = self.model
         return model._two_bases(self.stack, X, X_transverse, sample_weight)

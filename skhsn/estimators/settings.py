@@ -17,7 +17,7 @@ from skhsn.inference import tuning
 from skhsn.inference.objectives import Objective
 from skhsn.inference.training import Schedule, WeightedRows
 from skhsn.ising import check_n_slices
-from skhsn.layers import Boltzmann, Layer, Place, QuantumBoltzmann
+from skhsn.layers import Boltzmann, Gaussian, Layer, Place, QuantumBoltzmann
 from skhsn.layers.machine import BoltzmannMachine
 from skhsn.layers.stack import Stack, is_summable, places
 from skhsn.layers.tuning import GAINS
@@ -184,8 +184,15 @@ def make_architecture(
         "n_slices": n_slices,
         "smoothed": smoothed,
         "sums": gradient != "score",
+        "reweighted": not data["n_inputs"] and _has_plane_above_machines(layers),
         "n_ancestors": 0 if gradient != "auto" or is_conditional else _n_ancestors(layers[:-1]),
     }
+
+
+def _has_plane_above_machines(layers: list[Layer]) -> bool:
+    top, *below = layers
+    is_plane = isinstance(top, Gaussian) and (top.size or 0) <= tuning.MAX_SHARED_DIMENSIONS
+    return is_plane and len(below) == 1 and isinstance(below[0], Boltzmann)
 
 
 def _n_ancestors(latents: list[Layer]) -> int:

@@ -125,14 +125,19 @@ class Particles:
         self.log_probs: list[np.ndarray] = []
         self.parent_given_child: list[np.ndarray] = []
 
-    def weigh(self, log_prob: Callable[[Link, np.ndarray], np.ndarray]) -> np.ndarray:
+    def weigh(
+        self,
+        log_prob: Callable[[Link, np.ndarray], np.ndarray],
+        log_shares: np.ndarray | None = None,
+    ) -> np.ndarray:
         """log p(x, sampled z) - log Q(sampled z | x), of shape (row, particle).
 
         `log_prob` gives a link's (machine, value) pairs, and is told the weights of its parents.
+        `log_shares` are those of the ancestors, if they are not equal.
         """
         links = self.links[self.n_ancestors :]
         n_states = links[0].shape[2]
-        message = np.full((1, 1, n_states), -np.log(n_states))
+        message = np.full((1, 1, n_states), -np.log(n_states) if log_shares is None else log_shares)
         for link in links:
             if self.detail and link is links[-1]:
                 message = message + self.detail.to_table(log_prob(self.detail, message))[..., 0]

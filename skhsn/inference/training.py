@@ -13,6 +13,8 @@ from skhsn.inference import labels, tuning
 from skhsn.inference.adam import Adam
 from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
+from skhsn.inference.reweighting import cell_log_weights
+from skhsn.inference.weighing import Weighing
 from skhsn.layers.base import Accuracy
 from skhsn.layers.initialisation import dependence
 from skhsn.layers.stack import Rows, Stack
@@ -160,6 +162,17 @@ class TrainingLoop:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         if len(self.stack.layers) == 1 and not self.stack.decoders[0].n_inputs:
             self._finish()
+        elif validation is not None and "cells" in self.stack.weights:
+            self._reweigh(validation)
+
+    def _reweigh(self, validation: WeightedRows) -> None:
+        if validation.weight.sum() >= tuning.LEAST_REWEIGHTING_VALIDATION:
+            stack, count = self.stack, tuning.REWEIGHTING_ROWS
+            stack.all_weights.vector[:] = self.best
+            parts = (rows.at_most(count, self.rng) for rows in (self.data, validation))
+            weighing = Weighing(stack, 0, Accuracy())
+            stack.weights["cells"][:] = cell_log_weights(weighing, *parts)
+            self.best = stack.all_weights.vector.copy()
 
     def _finish(self) -> None:
         stack, n_steps = self.stack, min(self.n_steps // 2, tuning.FINISHING_STEPS)

@@ -6,7 +6,7 @@ All noise is seeded by the model and the row's content.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -49,7 +49,8 @@ class Weighing:
             if self.n_ancestors == len(stack.layers) - 1:
                 n_points = tuning.costly_points(stack.output.size)
         self.n_draws = n_draws = max(4, int(n_draws * doublings))
-        self.n_points = max(64, int(n_points * doublings))
+        cells = stack.weights.get("cells", np.empty(0))
+        self.n_points = max(64, int(n_points * doublings), len(cells) if cells.any() else 0)
         self.n_particles = n_draws if self.proposed or (sampled and not self.has_grid) else 1
         self.accuracy = accuracy._replace(n_draws=n_draws // self.n_particles, seed=seed)
         self._shared: dict[int, SharedMachines | None] = {}
@@ -65,7 +66,7 @@ class Weighing:
             parents = stack.few_parents(level)
             has_covariates = stack.n_covariates and stack.layers[level] is stack.output
             if self.has_grid and level == self.n_ancestors and not has_covariates:
-                parents = self._grid[-1].inputs
+                parents = self.grid[-1].inputs
             accuracy = self._accuracy(index)
             self._shared[index] = (
                 None if parents is None else stack.machines(index, parents, accuracy)
@@ -73,16 +74,25 @@ class Weighing:
         return self._shared[index]
 
     @cached_property
-    def _grid(self) -> list[Draw]:
+    def grid(self) -> list[Draw]:
         seeds = noise.spawn(np.array([self.seed], np.uint64), self.n_points)[0]
         return self.stack.ancestors(self.n_ancestors, seeds, self.accuracy._replace(blur=0))
+
+    @cached_property
+    def _log_shares(self) -> np.ndarray:
+        """Of the grid's points in the prior."""
+        logs = np.zeros(self.n_points)
+        if "cells" in self.stack.weights:
+            logs = self.stack.weights["cells"][self.stack.cells(self.grid[0].values)]
+        return logs - normalise(logs, 0)[0]
 
     def descend(self, inputs: np.ndarray, seeds: np.ndarray, depth: int) -> list[Draw]:
         """A draw of the first `depth` layers from the prior, for each row of `inputs`."""
         stack, draws, point = self.stack, [], None
         if self.has_grid:
-            point = (noise.uniforms(noise.salted(seeds, -1), 1)[:, 0] * self.n_points).astype(int)
-            draws = [Draw(values[point], parents[point]) for values, parents in self._grid]
+            height = noise.uniforms(noise.salted(seeds, -1), 1)[:, 0]
+            point = np.exp(self._log_shares).cumsum()[:-1].searchsorted(height)
+            draws = [Draw(values[point], parents[point]) for values, parents in self.grid]
         for k in range(len(draws), depth):
             parents = self.parents(draws, inputs)
             draws.append(stack.draw(k, parents, seeds, self._accuracy(k), self.machines(k), point))
@@ -119,7 +129,7 @@ class Weighing:
 
     def latents(self, rows: Rows, sampled: dict[int, Node], count: int, depth: int) -> list[Node]:
         if self.has_grid:
-            nodes = [Node.of_states(*draw) for draw in self._grid]
+            nodes = [Node.of_states(*draw) for draw in self.grid]
         else:
             nodes = (
                 self._prior_particles(rows.inputs, count, self.n_ancestors)
@@ -145,7 +155,8 @@ class Weighing:
             )
         latents = self.latents(rows, sampled, count, len(stack.layers) - 1)
         particles = Particles(stack, rows, latents, log_proposal, self.n_ancestors)
-        return particles, particles.weigh(lambda link, prior: self.log_prob(link, prior, seeds))
+        log_shares = self._log_shares if self.has_grid else None
+        return particles, particles.weigh(partial(self.log_prob, row_seeds=seeds), log_shares)
 
     def log_prob(self, link: Link, log_prior: np.ndarray, row_seeds: np.ndarray) -> np.ndarray:
         if link.child.shared and link.parent.shared:  # every row must see the same estimate

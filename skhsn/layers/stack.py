@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from skhsn._numerics import noise
 from skhsn.columns import Coding, Trees
@@ -16,6 +17,7 @@ from skhsn.layers.proposals import BitsProposal, NormalProposal, smooth
 from skhsn.layers.weights import Trainable, Weight, WeightVector
 
 MAX_SUMMED_QUBITS = 6
+_CELLS_PER_AXIS = 16
 
 
 class Rows(NamedTuple):
@@ -66,6 +68,7 @@ class Stack(Trainable):
         n_ancestors: int = 0,
         holed: tuple[int, ...] = (),
         n_classes: int = 0,
+        reweighted: bool = False,
     ) -> None:
         self.coding, self.smoothed, self.n_ancestors = coding, smoothed, n_ancestors
         self.n_observed, self.n_covariates = (0, n_inputs) if covariates else (n_inputs, 0)
@@ -102,6 +105,8 @@ class Stack(Trainable):
         n_seen = self.n_features + n_inputs + len(holed)
         self.encoders = {k: network(n_seen, q.outputs) for k, q in self.proposals.items()}
         self.declared = {"mean": Weight((coding.n_features,), rate=0)}
+        if reweighted:  # the log of each cell's prior probability, over that of a standard normal
+            self.declared["cells"] = Weight((_CELLS_PER_AXIS ** self.layers[0].size,), rate=0)
         parts: dict[str, Any] = {"data": self}
         parts |= {f"layer{k}": layer for k, layer in enumerate(self.layers)}
         parts |= {f"decoder{k}": network for k, network in enumerate(self.decoders)}
@@ -141,6 +146,11 @@ class Stack(Trainable):
         if self.tilts and index == len(self.layers):
             return self.tilts, self.tilt_decoder
         return self.layers[index], self.decoders[index]
+
+    def cells(self, points: np.ndarray) -> np.ndarray:
+        """Which of the equally likely cells of a standard normal z0 each point is in."""
+        place = (ndtr(points) * _CELLS_PER_AXIS).astype(np.int64).clip(None, _CELLS_PER_AXIS - 1)
+        return place @ _CELLS_PER_AXIS ** np.arange(points.shape[1])
 
     def states(self, index: int) -> np.ndarray:
         """Every value of a summable layer."""
