@@ -6,6 +6,7 @@ from skhsn.columns.column import Column
 from skhsn.columns.given import read_given
 from skhsn.columns.grades import Grades
 from skhsn.columns.predictors import Predictors
+from skhsn.columns.recorded import recorded_values, snap
 from skhsn.columns.schema import Schema
 from skhsn.columns.table import Table, read_table
 from skhsn.columns.trees import Trees
@@ -25,4 +26,6 @@ __all__ = [
     "learn_bits",
     "read_given",
     "read_table",
+    "recorded_values",
+    "snap",
 ]

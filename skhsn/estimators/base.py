@@ -16,7 +16,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skhsn._checks import Seed, check_number, check_weight, make_rng
 from skhsn._storage import Stored
-from skhsn.columns import Predictors, Schema, Summary, Table, Trees, read_table
+from skhsn.columns import (
+    Predictors,
+    Schema,
+    Summary,
+    Table,
+    Trees,
+    read_table,
+    recorded_values,
+    snap,
+)
 from skhsn.estimators import migration, settings
 from skhsn.estimators.attributes import ColumnAttributes
 from skhsn.estimators.evidence import Evidence, relative_weights
@@ -198,6 +207,7 @@ class StackEstimator(ColumnAttributes, Stored):
                     "The first call to partial_fit fixes how columns are coded, so it needs at "
                     f"least {_MIN_FIRST_BATCH} rows; got {weight.sum():g}."
                 )
+            settings.check_width(self, data.table.shape[1])
             self._learn_schemas(data, weight)
         parts = [(self.schema_, data.table)]
         if data.inputs is not None:
@@ -275,6 +285,8 @@ class StackEstimator(ColumnAttributes, Stored):
         if isinstance(self.coding_, Trees) and (len(layers) > 1 or self.predictors_):
             is_ordered = np.array([column.kind != "categorical" for column in schema.columns], bool)
             self.coding_ = self.coding_.with_details(is_ordered)
+        is_cut = isinstance(self.coding_, Trees) and getattr(self, "binarize", None) is not None
+        self.recorded_values_ = {} if is_cut else recorded_values(columns)
         self.architecture_ = settings.make_architecture(
             self,
             layers,
@@ -337,6 +349,7 @@ class StackEstimator(ColumnAttributes, Stored):
         numbers = np.empty((len(values), len(self._own_columns())))
         for rows in gen_batches(len(values), 1 + _CELLS_PER_BLOCK // values.shape[1]):
             numbers[rows] = (self.coding_.details or self.coding_).decode(values[rows], rng)
+        snap(numbers, self.recorded_values_)
         return numbers
 
     def _coded(self, X: Any, y: Any = None) -> Coded:
@@ -455,7 +468,7 @@ class Inside:
         is_own = np.isin(model.schema_.modelled, self.columns)
         return model._expected_at(Z)[:, is_own.repeat(np.diff(model.schema_.statistic_starts))]
 
-    def two_bases(self, X: Any, X_transverse: Any, weight: Any) -> Any:
+    def two_bases(self, X: Any, X_transverse: Any, sample_weight: Any) -> Any:
         """The moments of a `QBM`'s shots."""
         model: Any = self.model
         return model._two_bases(self.stack, X, X_transverse, sample_weight)

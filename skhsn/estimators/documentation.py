@@ -104,7 +104,10 @@ _PARAMETERS = {
         'int or "auto"',
         'Most passes over the data. "auto" allows about 180 steps on 100 rows, and at most 6,000.',
     ),
-    "batch_size": ('int or "auto"', 'Rows per step. "auto" is 512, or 256 beyond 32 columns.'),
+    "batch_size": (
+        'int or "auto"',
+        'Rows per step. "auto" is 512, or 256 beyond 32 columns and levels.',
+    ),
     "learning_rate": (
         'float or "auto"',
         'Adam\'s step, which falls to zero over the second half of `max_iter`. "auto" is 0.01, or '

@@ -17,7 +17,7 @@ def _from_format_1(model: Any) -> None:
     """It held tables of numbers, as bits or standardised, and inputs that were standardised."""
     state = vars(model)
     names = state.get("feature_names_in_")
-    model.predictors_ = None
+    model.predictors_, model.recorded_values_ = None, {}
     if "input_mean_" in state:
         scaling = state.pop("input_mean_"), state.pop("input_scale_")
         model.predictors_, names = Predictors.of_scale(*scaling, names), state["target_names_"]

@@ -22,6 +22,7 @@ from skhsn.layers.machine import BoltzmannMachine
 from skhsn.layers.stack import Stack, is_summable, places
 from skhsn.layers.tuning import GAINS
 
+_HOPELESS_WIDTH = 8192
 MAX_BINS = 256
 # The parameters that shape the stack, and that `partial_fit` therefore cannot change.
 _STRUCTURE = (
@@ -94,6 +95,14 @@ def check_n_bins(model: Any) -> int | None:
     return _unless_auto(
         getattr(model, "n_bins", "auto"), "n_bins", check_count, low=2, high=MAX_BINS
     )
+
+
+def check_width(model: Any, n_columns: int) -> None:
+    """Refuse a hopeless table before reading it. Constant columns could save a narrower one."""
+    if n_columns > _HOPELESS_WIDTH and getattr(model, "connectivity", ()) is None:
+        Boltzmann(couplings=getattr(model, "couplings", "auto")).resolve(
+            n_columns, Place(True, True, 1)
+        )
 
 
 def make_output(model: Any, layer: Layer, columns: Summary, n_hidden: int) -> tuple[Layer, Coding]:

@@ -93,7 +93,7 @@ class TrainingLoop:
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))
         self.epoch_rows = max(1, n_rows)
         self.batch_size = min(
-            schedule.batch_size or tuning.automatic_batch_size(stack.output.size), self.epoch_rows
+            schedule.batch_size or tuning.automatic_batch_size(stack.n_features), self.epoch_rows
         )
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
         self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size

@@ -168,3 +168,13 @@ def test_a_class_of_zero_weight_in_the_first_piece():
 def test_huge_weights():
     _, z, u = pair()
     VAE(**QUICK).fit(np.c_[z, u], sample_weight=np.full(300, 1e60))
+
+
+@pytest.mark.parametrize("cls", [VAE, BMp])
+@pytest.mark.parametrize(("step", "is_snapped"), [(0.5, True), (0.05, False)])
+def test_measurements_in_few_steps_are_drawn_in_those_steps(cls, step, is_snapped):
+    _, z, u = pair()
+    X = np.c_[u, np.round(z / step) * step]
+    drawn = cls(**QUICK).fit(X).sample(2000)[:, 1]
+    assert np.isin(drawn, X[:, 1]).all() == is_snapped
+    assert drawn.std() == pytest.approx(X[:, 1].std(), rel=0.1)
