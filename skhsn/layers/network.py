@@ -74,7 +74,7 @@ class Network(Trainable):
         for weights, bias in self.hidden:
             hidden = self._affine(activations[-1], weights, bias)
             activations.append(
-                np.maximum(hidden, 0, hidden) if self.is_relu else np.tanh(hidden, hidden)
+                np.maximum(hidden, 0, out=hidden) if self.is_relu else np.tanh(hidden, out=hidden)
             )
         features = np.hstack([activations[0], activations[-1]]) if self.hidden else activations[0]
         outputs = self._affine(features, "weights", "bias")

@@ -53,7 +53,7 @@ def test_feature_name_and_output_checks(estimator):
 
 
 def search(n_jobs):
-    model = QBMh(sampler=TrotterSampler(), max_iter=5, random_state=0)
+    model = QBMh(sampler=TrotterSampler(), max_iter=5, early_stopping=False, random_state=0)
     grid = {"sampler__n_sweeps": [2, 4]}
     found = GridSearchCV(model, grid, scoring=log_likelihood_scorer, cv=2, n_jobs=n_jobs).fit(X)
     return found.cv_results_["mean_test_score"]
