@@ -119,8 +119,8 @@ _PARAMETERS = {
     ),
     "validation_fraction": (
         "float",
-        "Share of the rows to hold out if no validation set is given. Nothing is held out if that "
-        "makes fewer than 5 rows.",
+        "Share of the rows to hold out if no validation set is given. A short table gives up to 5 "
+        "rows, and a very long one 20,000 or a hundredth.",
     ),
     "n_iter_no_change": (
         "int",
@@ -134,7 +134,7 @@ _PARAMETERS = {
     "score_effort": (
         "float",
         "Multiplies the work behind estimated likelihoods, imputations and samples. "
-        " It can be changed after `fit`.",
+        "It can be changed after `fit`.",
     ),
     "n_jobs": ("int or None", "Threads for sampling and scoring. Results do not depend on it."),
     "random_state": (
