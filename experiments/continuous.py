@@ -8,9 +8,8 @@ import pandas as pd
 from benchmarks import baselines
 from benchmarks.data import Split
 from experiments import genes, report
-from skhsn import DVAE, QVAE, VAE, QVAEh
+from experiments.models import make_autoencoders
 
-MODELS = {"VAE": VAE, "DVAE": DVAE, "QVAE": QVAE, "QVAE-h": QVAEh}
 REFERENCES = {"Gaussian": baselines.full_gaussian, "mixture": baselines.gaussian_mixture}
 COMPARISONS = [("QVAE", "VAE"), ("QVAE", "DVAE"), ("QVAE-h", "QVAE"), ("QVAE-h", "VAE")]
 COVARIANCES = ("diag", "full")  # the same for all four, or it would decide the comparison
@@ -18,8 +17,8 @@ COVARIANCES = ("diag", "full")  # the same for all four, or it would decide the 
 
 def measure(X: Split, settings: dict) -> Iterator[tuple[str, str, float]]:
     for covariance in COVARIANCES:
-        for name, kind in MODELS.items():
-            model = kind(covariance_type=covariance, **settings).fit(X.train, X_val=X.valid)
+        for name, model in make_autoencoders(covariance_type=covariance, **settings).items():
+            model.fit(X.train, X_val=X.valid)
             yield covariance, name, model.log_likelihood(X.test).mean()
     for name, family in REFERENCES.items():
         yield "full", name, baselines.evaluate(family, X)[1].mean()

@@ -12,18 +12,17 @@ from scipy.special import logsumexp
 
 from benchmarks.baselines import RowScores, bernoulli_mixture
 from benchmarks.data import Split
-from experiments.models import PAPER_MODELS, RECIPES, make_models
+from experiments.models import ABC_DELTA, PAPER_MODELS, RECIPES, TWINS, make_models
 from experiments.report import by_model, draw_repeats, paired_tests, settings, summarise
 
-DELTA = 2
 SCORES = ["ABC", "log-likelihood"]
-COMPARISONS = [("QBM-p", "BM-p"), ("QBM-h", "QBM-p"), ("QBM-h", "BM-h"), ("QBM-h", "QBM-h-aux")]
+COMPARISONS = [*TWINS, ("QBM-h", "QBM-p"), ("QBM-h", "QBM-h-aux")]
 
 
 def exact_abc(log_prob: RowScores, X: np.ndarray) -> np.ndarray:
     """Eq. 24 with infinitely many samples: the probability of each row's Hamming ball."""
     columns = range(X.shape[1])
-    flips = [np.isin(columns, c) for d in range(DELTA + 1) for c in combinations(columns, d)]
+    flips = [np.isin(columns, c) for d in range(ABC_DELTA + 1) for c in combinations(columns, d)]
     return logsumexp([log_prob(np.where(flip, 1 - X, X)) for flip in flips], axis=0)
 
 
@@ -45,7 +44,7 @@ def measure(
     }
     found = {}
     for recipe in options.recipes:
-        models = make_models(recipe, abc_delta=DELTA, **settings(options, seed))
+        models = make_models(recipe, **settings(options, seed))
         if options.skip_aux:
             del models["QBM-h-aux"]
         for name, model in models.items():

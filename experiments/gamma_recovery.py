@@ -31,15 +31,15 @@ def accuracy(fits: pd.DataFrame) -> pd.Series:
 def main(arguments: list[str] | None = None) -> None:
     parser = report.make_parser(__doc__, repeats=5)
     report.add_sizes(parser, 200, 200_000)
+    parser.add_argument("--alpha", type=float, default=QBM().alpha, help="0 turns the priors off")
     options, found = parser.parse_args(arguments), []
     for seed, size in product(range(options.repeats), options.sizes):
         rng = np.random.default_rng(seed)
         teacher = teachers.ring(rng.uniform(0.5, 3.5, teachers.N_QUBITS), n_slices=5)
         X = ExactSampler().sample(teacher, size, random_state=rng)
         for sampler, start in product(SAMPLERS, STARTS):
-            student = QBM(
-                sampler=sampler, gamma=start, n_slices=5, **report.settings(options, seed)
-            )
+            settings = report.settings(options, seed)
+            student = QBM(sampler=sampler, gamma=start, n_slices=5, alpha=options.alpha, **settings)
             pairs = zip(teacher.gamma, student.fit(X).transverse_fields_, strict=True)
             found += [(size, sampler, start, seed, *pair) for pair in pairs]
     records = pd.DataFrame(found, columns=["rows", "sampler", "start", "seed", "true", "learned"])

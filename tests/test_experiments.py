@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.baselines import all_states
-from experiments import density, expression, genes, higher_order, report, synthetic
+from experiments import density, expression, genes, higher_order, models, report, synthetic
 from skhsn import TransverseIsing
 from skhsn.datasets import make_prototypes
 from tests import oracle
@@ -47,15 +47,31 @@ def test_script_writes_a_figure_and_tables(name, tmp_path):
 
 def test_partitions_are_balanced_and_prepared_on_training_rows(csv):
     table, y = genes.read(csv, "status")
-    part = genes.partition(table, y, n_genes=3, size=20, seed=0, binary=True)
-    assert part.genes == ["b", "d", "e"]
-    assert [(len(labels), labels.sum()) for labels in part.y] == [(20, 10)] * 3
-    held_out = np.setdiff1d(np.arange(90), genes.balanced_partition(y, 20, 0).train)
+    rows = genes.balanced_partition(y, 20, 0)
+    names, X, labels = genes.prepare(table, y, rows, n_genes=3, binary=True)
+    assert names == ["b", "d", "e"]
+    assert [(len(part), part.sum()) for part in labels] == [(20, 10)] * 3
+    held_out = np.setdiff1d(np.arange(90), rows.train)
     table.loc[held_out, "a"] += 100 * y[held_out]
     table.loc[held_out, "b"] += 100
-    again = genes.partition(table, y, n_genes=3, size=20, seed=0, binary=True)
-    assert again.genes == part.genes
-    np.testing.assert_array_equal(again.X.train, part.X.train)
+    names_again, X_again, _ = genes.prepare(table, y, rows, n_genes=3, binary=True)
+    assert names_again == names
+    np.testing.assert_array_equal(X_again.train, X.train)
+
+
+def test_folds_test_each_row_once_a_repeat_and_keep_the_share_of_cases():
+    y = (np.arange(80) < 20).astype(int)
+    folds = genes.stratified_folds(y, n_folds=5, n_repeats=2)
+    assert np.bincount(np.hstack([rows.test for rows in folds])).tolist() == [2] * 80
+    for rows in folds:
+        assert sorted(np.hstack(rows)) == list(range(80))
+        assert [y[part].mean() for part in rows] == [0.25] * 3
+
+
+def test_autoencoders_keep_the_papers_layers_on_a_long_table():
+    X = np.random.default_rng(0).normal(size=(3000, 8))
+    fits = [m.fit(X) for m in models.make_autoencoders(max_iter=1, random_state=0).values()]
+    assert [len(model.layer_parameters(X[:1])) for model in fits] == [2, 2, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +80,7 @@ def test_partitions_are_balanced_and_prepared_on_training_rows(csv):
         ([], "no column 'label'"),
         (["--label", "a"], "two classes"),
         (["--label", "status", "--sizes", "22"], "33 rows of each label"),
+        (["--label", "status", "--folds", "31"], "31 rows of each label"),
         (["--label", "status", "--sizes", "20"], "5 usable columns"),
     ],
 )
