@@ -4,7 +4,7 @@
 
 No QPU is used: the chips are those of tests/imperfect_chip.py, of about 1,250 qubits. Moments are
 slopes on the exact ones, from 4,000 reads of a random machine of 8 qubits in 5 slices. Fits have
-default settings, on 100 rows of make_prototypes. A fit on a freezing chip takes about a minute.
+default settings, on 100 rows from 3 prototypes: with 20, a fit keeps its initial gamma on any chip.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def report_moments(chip: str, seed: int) -> None:
 
 
 def report_fit(chip: str, name: str, seed: int) -> None:
-    train, test = np.split(make_prototypes(2100, random_state=seed), [100])
+    train, test = np.split(make_prototypes(2100, n_prototypes=3, random_state=seed), [100])
     sampler = chip if chip == "trotter" else AnnealerSampler(ImperfectChip(**CHIPS[chip]))
     model = getattr(skhsn, name)(sampler=sampler, random_state=seed).fit(train)
     gamma, score = mean_gamma(model, train)[-1], model.log_likelihood(test).mean()
