@@ -6,37 +6,39 @@ prior's cells mends both, and needs no new machines.
 """
 
 import numpy as np
+from scipy import sparse
 
 from skhsn.inference import tuning
 from skhsn.inference.weighing import Weighing
-from skhsn.layers.stack import Rows
+from skhsn.layers.base import Accuracy
+from skhsn.layers.stack import Rows, Stack
 
 
 def cell_log_weights(
-    weighing: Weighing, train: tuple[Rows, np.ndarray], validation: tuple[Rows, np.ndarray]
+    stack: Stack, train: Rows, validation: Rows, rng: np.random.Generator
 ) -> np.ndarray:
-    """Those of the EM turn that surely gains most on the validation rows; zeros if none does."""
-    (seen, weight), (held_out, held_weight) = (
-        (_cell_posteriors(weighing, rows), w) for rows, w in (train, validation)
-    )
-    ratio = best = np.ones(seen.shape[1])
-    record = 0.0
+    """Those of the last EM turn that surely gains on the validation rows, and is within a standard
+    error of the best; zeros if none is."""
+    seen, held_out = (_cell_posteriors(stack, rows, rng) for rows in (train, validation))
+    ratios = [np.ones(seen.shape[1])]
     for _ in range(tuning.REWEIGHTING_TURNS):
-        counts = ratio * ((weight / (seen @ ratio)) @ seen) + tuning.ROWS_IN_EVERY_CELL
-        ratio = counts / counts.mean()
-        gains = np.log(held_out @ ratio)
-        gain = np.average(gains, weights=held_weight)
-        gain -= np.sqrt(np.average((gains - gain) ** 2, weights=held_weight) / held_weight.sum())
-        if gain > record:
-            best, record = ratio, gain
-    return np.log(best)
+        counts = ratios[-1] * ((1 / (seen @ ratios[-1])) @ seen) + tuning.SPARE_ROWS / seen.shape[1]
+        ratios.append(counts / counts.mean())
+    gains = np.log(held_out @ np.transpose(ratios))
+    gain, error = gains.mean(axis=0), gains.std(axis=0) / np.sqrt(len(gains))
+    is_good = (gain > 2 * error) & (gain > (gain - error)[gain.argmax()])
+    return np.log(ratios[np.flatnonzero(is_good).max(initial=0)])
 
 
-def _cell_posteriors(weighing: Weighing, rows: Rows) -> np.ndarray:
-    cells = weighing.stack.cells(weighing.grid[0].values)
-    members = np.eye(len(weighing.stack.weights["cells"]))[cells]
+def _cell_posteriors(stack: Stack, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """Each call has its own normalisers and each copy of a row its own seed, or EM would fit their
+    noise and validation would confirm it."""
+    weighing = Weighing(stack, int(rng.integers(2**62)), Accuracy(separate=True))
+    seeds = rng.integers(2**64, size=len(rows.values), dtype=np.uint64)
+    cells = stack.cells(weighing.grid[0].values)
+    members = sparse.eye_array(len(stack.weights["cells"]), format="csr")[cells]
 
     def summary(batch: slice) -> np.ndarray:
-        return weighing.marginals(rows.take(batch))[1][1][:, 0] @ members
+        return weighing.marginals(rows.take(batch), seeds[batch])[1][1][:, 0] @ members
 
     return np.concatenate(weighing.over_rows(summary, rows))

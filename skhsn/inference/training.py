@@ -14,7 +14,6 @@ from skhsn.inference.adam import Adam
 from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
 from skhsn.inference.reweighting import cell_log_weights
-from skhsn.inference.weighing import Weighing
 from skhsn.layers.base import Accuracy
 from skhsn.layers.initialisation import dependence
 from skhsn.layers.stack import Rows, Stack
@@ -169,9 +168,8 @@ class TrainingLoop:
         if validation.weight.sum() >= tuning.LEAST_REWEIGHTING_VALIDATION:
             stack, count = self.stack, tuning.REWEIGHTING_ROWS
             stack.all_weights.vector[:] = self.best
-            parts = (rows.at_most(count, self.rng) for rows in (self.data, validation))
-            weighing = Weighing(stack, 0, Accuracy())
-            stack.weights["cells"][:] = cell_log_weights(weighing, *parts)
+            train, held_out = (rows.typical(count, self.rng) for rows in (self.data, validation))
+            stack.weights["cells"][:] = cell_log_weights(stack, train, held_out, self.rng)
             self.best = stack.all_weights.vector.copy()
 
     def _finish(self) -> None:

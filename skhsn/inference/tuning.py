@@ -22,8 +22,9 @@ YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot 
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
 FINISHING_STEPS, FINISHING_ROWS = 120, 512  # more set the odds of a lone machine's wells closer
 SAFE_ROWS_PER_WEIGHT = 100  # with more, validation cannot tell overfitting from its own noise
-# Reweighting z0's prior. More turns and rows fit it closer; an emptier cell punishes new rows more.
-REWEIGHTING_TURNS, REWEIGHTING_ROWS, ROWS_IN_EVERY_CELL = 40, 8192, 0.05
+# Reweighting z0's prior. More turns fit it closer, and compound the noise in the normalisers. The
+# spare rows are spread evenly; with fewer, an empty cell punishes new rows more.
+REWEIGHTING_TURNS, REWEIGHTING_ROWS, SPARE_ROWS = 2, 4096, 10
 LEAST_REWEIGHTING_VALIDATION = 20  # fewer rows could not show a gain
 CHECKED_CELLS = 2**16  # more make validation steadier, and slower
 VALIDATION_EFFORT = 1 / 8

@@ -64,6 +64,8 @@ class Accuracy(NamedTuple):
     ranking: bool = False
     #: Seeds what is worked out once for all rows.
     seed: int = 0
+    #: Whether each shared machine's own probability must be unbiased, and not just their mean.
+    separate: bool = False
 
 
 class Training(NamedTuple):

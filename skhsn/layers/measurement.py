@@ -26,6 +26,7 @@ _ALWAYS_TABULATED_QUBITS = 6
 # Shared machines, at an effort of 1. More of each is less noise, for more time.
 _PARTITION_SWEEPS = 2**17  # once, over all machines
 _CHAINS = 32  # for each row that has free qubits
+_SEPARATE_CHAINS = 16  # with fewer, a row's posterior leans towards the pilot's
 _COMPLETE_CHAINS = (4, 48)  # the range for others, to meet:
 _VARIANCE_PER_QUBIT = 2.5e-5  # of a score: 0.02 nats at 16 qubits
 _BALL_CHAINS = 64  # under an ABC tolerance, which the pilot knows little of
@@ -98,6 +99,8 @@ class SharedAnnealed(SharedMachines):
         log_prior, radius = np.broadcast_to(log_prior.T, logs.shape), int(self.accuracy.blur)
         for rows, count in self._groups(values):
             method = mixture.log_prob if values[rows].all() else mixture.log_marginal
+            if self.accuracy.separate and self.ising.n_slices != 1:
+                method, count = mixture.log_marginal, max(count, _SEPARATE_CHAINS)
             logs[rows] = method(values[rows], seeds[rows], log_prior[rows], count, radius)
         return logs.T
 

@@ -17,7 +17,7 @@ from skhsn.layers.proposals import BitsProposal, NormalProposal, smooth
 from skhsn.layers.weights import Trainable, Weight, WeightVector
 
 MAX_SUMMED_QUBITS = 6
-_CELLS_PER_AXIS = 16
+_FINE_CELLS_FROM = 49  # output units, which get 1,024 points. Stored weights depend on it.
 
 
 class Rows(NamedTuple):
@@ -105,8 +105,9 @@ class Stack(Trainable):
         n_seen = self.n_features + n_inputs + len(holed)
         self.encoders = {k: network(n_seen, q.outputs) for k, q in self.proposals.items()}
         self.declared = {"mean": Weight((coding.n_features,), rate=0)}
+        self.cells_per_axis = 32 if self.output.size >= _FINE_CELLS_FROM else 16
         if reweighted:  # the log of each cell's prior probability, over that of a standard normal
-            self.declared["cells"] = Weight((_CELLS_PER_AXIS ** self.layers[0].size,), rate=0)
+            self.declared["cells"] = Weight((self.cells_per_axis ** self.layers[0].size,), rate=0)
         parts: dict[str, Any] = {"data": self}
         parts |= {f"layer{k}": layer for k, layer in enumerate(self.layers)}
         parts |= {f"decoder{k}": network for k, network in enumerate(self.decoders)}
@@ -149,8 +150,9 @@ class Stack(Trainable):
 
     def cells(self, points: np.ndarray) -> np.ndarray:
         """Which of the equally likely cells of a standard normal z0 each point is in."""
-        place = (ndtr(points) * _CELLS_PER_AXIS).astype(np.int64).clip(None, _CELLS_PER_AXIS - 1)
-        return place @ _CELLS_PER_AXIS ** np.arange(points.shape[1])
+        count = self.cells_per_axis
+        place = (ndtr(points) * count).astype(np.int64).clip(None, count - 1)
+        return place @ count ** np.arange(points.shape[1])
 
     def states(self, index: int) -> np.ndarray:
         """Every value of a summable layer."""
