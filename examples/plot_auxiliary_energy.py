@@ -130,8 +130,7 @@ print(f"Share of break-point reads that are valid: {figures['acceptance_rate']:.
 
 # %%
 # Anchors stay below the paper's error of 3e-4 at every gamma. Its limit of two break-points a line
-# holds up only while gamma is small. The paper runs continuous time on the free machine alone; the
-# clamped one is harder, because its two modes are not mirror images that a chain can flip between.
+# holds up only while gamma is small. The paper runs continuous time on the free machine alone.
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4.6), layout="constrained")
 for axes, ticks, curves in ((left, read_counts, pair_errors), (right, gammas, five_errors)):

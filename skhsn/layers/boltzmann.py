@@ -86,6 +86,7 @@ class Boltzmann(Layer):
             place.is_output,
             has_parent=place.has_parent,
             variances=_variances(place.coding, self.size),
+            n_hidden=self.size - len(place.coding.spans) if isinstance(place.coding, Trees) else 0,
             **transverse,
         )
 

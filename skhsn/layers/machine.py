@@ -31,6 +31,7 @@ _COUPLING_PRIOR = (50.0, 60.0)
 # The penalty on each gamma is log(1 + 3 gamma^2) / 6 nats per row, times this over sqrt(n_rows).
 # It fades as the noise in the evidence does. More hides real fields, and less invents them.
 _GAMMA_SHRINKAGE = 0.9
+_LONG_TABLE = 2000  # rows; beyond, a lone machine's few weights are steady, and it fades faster
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
@@ -58,13 +59,14 @@ class BoltzmannMachine(Distribution):
         learn_gamma: bool,
         has_parent: bool,
         variances: np.ndarray,
+        n_hidden: int = 0,
         tie_gamma: bool = False,
     ) -> None:
         n, n_edges = graph.n_qubits, graph.n_edges
         self.graph, self.shares_couplings, self.is_output = graph, shares_couplings, is_output
         self.n_slices, self.gamma, self.learn_gamma = n_slices, gamma, learn_gamma
         self.family = Family(shares_couplings, shares_fields=not has_parent)
-        self.tie_gamma = tie_gamma
+        self.n_hidden, self.tie_gamma = n_hidden, tie_gamma
         self.n_local = n + learn_gamma * (1 if tie_gamma else n)
         outputs, couplings = _declarations(
             graph, variances, self.n_local - n, has_parent, is_output
@@ -87,7 +89,8 @@ class BoltzmannMachine(Distribution):
         mean = start.mean * len(start.rows) / (len(start.rows) + 1)
         self.weights["centre"][:] = mean
         if self.is_output and self.shares_couplings:
-            self._penalty = CouplingPenalty(self.graph, constrained_pairs(self.graph, start.rows))
+            exempt = constrained_pairs(self.graph, start.rows)
+            self._penalty = CouplingPenalty(self.graph, exempt, self.n_hidden)
         bias = np.zeros(len(self.outputs.rate))
         bias[: self.size] = np.arctanh(mean)
         if self.learn_gamma:
@@ -200,6 +203,8 @@ class BoltzmannMachine(Distribution):
         parts = [z]
         if self.learn_gamma:
             strength = training.alpha * _GAMMA_SHRINKAGE / np.sqrt(training.n_rows)
+            if self.family.shares_fields:
+                strength *= min(1, _LONG_TABLE / training.n_rows) ** 0.25
             gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
             slope = (x - strength * mass * gamma / (1 + 3 * gamma**2)) * gamma
             slope *= 1 - gamma / gamma_ceiling(self.n_slices)
@@ -212,7 +217,7 @@ class BoltzmannMachine(Distribution):
         return np.concatenate(parts, axis=1), None
 
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
-        self._penalty = self._penalty or CouplingPenalty(self.graph)
+        self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)
         couplings, gradient, slopes = (
             part["couplings"][0] for part in (self.weights, self.gradients, self.penalties)
         )

@@ -25,10 +25,14 @@ _SCORES = np.arange(0.025, 5, 0.05)  # the histogram's bins; the last takes all 
 
 
 class CouplingPenalty:
-    """The pairs that are `exempt` go unpenalised."""
+    """The pairs that are `exempt` go unpenalised, as do those with one of the last `n_hidden`
+    qubits: they help only together, so none would stand out alone."""
 
-    def __init__(self, graph: Graph, exempt: np.ndarray | None = None) -> None:
-        self.exempt = np.empty(0, np.int64) if exempt is None else exempt
+    def __init__(self, graph: Graph, exempt: np.ndarray | None = None, n_hidden: int = 0) -> None:
+        self.exempt = np.flatnonzero(graph.second >= graph.n_qubits - n_hidden)
+        self.has_hidden = n_hidden > 0
+        if exempt is not None:
+            self.exempt = np.union1d(self.exempt, exempt)
         self.graph, self.n_steps, self.threshold = graph, 0, _FIRST_THRESHOLD
         self.scores = np.zeros(graph.n_edges, np.float32)
         self.variance = np.zeros((2, graph.n_qubits))
@@ -48,7 +52,9 @@ class CouplingPenalty:
         self.variance += blend * (variance - self.variance)
         spread = np.sqrt(self.variance.min(axis=0) + 1 / n_rows).astype(np.float32)
         is_warm = self.n_steps >= _WARM_UP
-        settings = map(np.float32, (n_rows**0.5, blend, self.threshold, self.threshold * is_warm))
+        # Hidden qubits take over from couplings that are held, and do their job worse.
+        threshold = self.threshold / (1 + self.has_hidden * n_rows / self.graph.n_edges)
+        settings = map(np.float32, (n_rows**0.5, blend, threshold, threshold * is_warm))
         pairs = (self.graph.first, self.graph.second, spread)
         scatter = _update(pairs, couplings, gradient, self.scores, slopes, *settings)
         slopes[self.exempt] = 0
