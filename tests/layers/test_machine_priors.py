@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from experiments import teachers
 from skhsn import QBM, BMp, TransverseIsing
-from skhsn.ising import Graph
+from skhsn.ising import Graph, tables
 from skhsn.layers.sparsity import best_threshold, constrained_pairs
 from skhsn.samplers import ExactSampler
 
@@ -66,3 +67,22 @@ def test_classical_data_get_no_quantum_field():
     model = QBM(early_stopping=False, random_state=0).fit(spins)
     assert model.transverse_fields_.max() < 0.3
     np.testing.assert_allclose(np.diag(model.couplings_, 1), 0.4, atol=0.08)
+
+
+@pytest.fixture(scope="module")
+def ring():
+    teacher = teachers.ring(teachers.COUPLING)
+    rows = tables.all_states(teachers.N_QUBITS)
+    chance = np.exp(teacher.log_prob(rows))
+    return teacher, rows, np.random.default_rng(0).multinomial(200_000, chance / chance.sum())
+
+
+@pytest.mark.parametrize("richer", [{"quantum": True}, {"n_hidden": 2}])
+def test_many_rows_buy_what_pairs_cannot_express(ring, richer):
+    teacher, rows, counts = ring
+    pairwise = {"quantum": False, "sampler": "exact", "random_state": 0}
+    plain, rich = (
+        teachers.divergence(teacher, QBM(**settings).fit(rows, sample_weight=counts))
+        for settings in (pairwise, pairwise | richer)
+    )
+    assert rich < plain / 3

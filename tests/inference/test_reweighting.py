@@ -1,0 +1,28 @@
+"""Reweighting z0's prior mends the shares of clusters, and does not chase Monte Carlo error."""
+
+import numpy as np
+
+from skhsn import QBMp
+from skhsn.estimators.base import Inside
+from skhsn.inference.reweighting import _cell_posteriors
+
+
+def test_a_small_cluster_keeps_its_share_and_the_gap_is_empty():
+    rng = np.random.default_rng(0)
+    centres, is_small = rng.integers(0, 2, (2, 100)), rng.choice(2, 500, p=[0.9, 0.1])
+    X = centres[is_small] ^ (rng.random((500, 100)) < 0.05)
+    distance = (QBMp(random_state=0).fit(X).sample(4000)[:, None] != centres).mean(axis=2)
+    assert abs((distance[:, 1] < 0.2).mean() - is_small.mean()) < 0.025
+    assert (distance.min(axis=1) >= 0.2).mean() < 0.01
+
+
+def test_the_posteriors_of_a_models_own_samples_average_to_its_prior():
+    """Under strong fields, where the classical pilot is a poor guide."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 16)) + rng.normal(size=(600, 1)) > 1
+    settings = {"gamma": 3, "objective": "qelbo", "early_stopping": False}
+    model = QBMp(max_iter=60, random_state=0, **settings).fit(X)
+    inside, rows = Inside(model), model.sample(4000)
+    mass = _cell_posteriors(inside.stack, inside.code(rows, None).rows, rng).mean(axis=0)
+    quarters = 4 * mass.reshape(4, 4, 4, 4).sum(axis=(1, 3)) * 4
+    np.testing.assert_allclose(quarters, 1, atol=0.15)
