@@ -10,6 +10,8 @@ from sklearn.utils import check_array, check_scalar
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
+MAX_WIDTH = 4096  # of a latent or a hidden layer
+
 
 def check_count(value: Any, name: str, low: int = 1, high: int | None = None) -> int:
     if isinstance(value, bool):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
-from skhsn._checks import check_count
+from skhsn._checks import MAX_WIDTH, check_count
 from skhsn._storage import stored
 from skhsn.columns import Summary, Table
 from skhsn.estimators import sizing
@@ -30,7 +30,7 @@ class _NamedModel(_Model):
     n_components: int = first_parameter(2)
 
     def _top_size(self) -> int:
-        return check_count(self.n_components, "n_components")
+        return check_count(self.n_components, "n_components", high=MAX_WIDTH)
 
     def _quantum_layers(self, sizes: Any, gamma: float, columns: Summary) -> list[Layer]:
         if isinstance(sizes, str) and sizes == "auto":

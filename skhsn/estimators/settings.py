@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from skhsn import samplers
-from skhsn._checks import check_count, check_number, check_option
+from skhsn._checks import MAX_WIDTH, check_count, check_number, check_option
 from skhsn.columns import Coding, Summary, Trees, learn_bits
 from skhsn.estimators import sizing
 from skhsn.inference import tuning
@@ -44,7 +44,7 @@ def check_sizes(sizes: Any, name: str) -> tuple[int, ...]:
     sizes = (sizes,) if isinstance(sizes, Integral) else sizes
     if isinstance(sizes, str) or not isinstance(sizes, Sequence | np.ndarray):
         raise TypeError(f"{name} must be a tuple of positive integers, got {sizes!r}.")
-    return tuple(check_count(size, name) for size in sizes)
+    return tuple(check_count(size, name, high=MAX_WIDTH) for size in sizes)
 
 
 def make_sampler(model: Any) -> samplers.Sampler:

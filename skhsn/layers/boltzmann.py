@@ -67,7 +67,7 @@ class Boltzmann(Layer):
         if n_edges > MAX_EDGES:
             raise ValueError(
                 f"A Boltzmann layer takes at most {MAX_EDGES} couplings, got {n_edges}. Pass a "
-                "sparse connectivity, or select fewer columns."
+                "sparse connectivity, or use fewer columns, bins or units."
             )
         return super().resolve(size, place).set_params(couplings=kind)
 

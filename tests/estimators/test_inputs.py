@@ -154,9 +154,9 @@ def test_reordered_columns_are_refused():
 
 
 BAD = {
-    "n_components": [0, 1.5, "2"],
+    "n_components": [0, 1.5, "2", 10**8],
     "latent_qubits": [(0,), "4", None],
-    "hidden_layer_sizes": [(-1,), 2.5],
+    "hidden_layer_sizes": [(-1,), 2.5, (10**6, 10**6)],
     "activation": ["sigmoid"],
     "sampler": ["gibbs", 3, None],
     "n_slices": [0, 2.5, 10**6, None],
