@@ -86,9 +86,9 @@ class Stack(Trainable):
         if self.n_observed:
             outputs[0] = _relaxed(outputs[0], self.layers[0].size if latents else coding.n_features)
         for k in range(n_ancestors + 1 if n_ancestors else 0):
-            outputs[k] = outputs[k]._replace(
-                rate=tuning.SOFT_RATE * outputs[k].rate * (k < n_ancestors)
-            )
+            pace, own = tuning.SOFT_RATE * (k < n_ancestors), self.layers[k].declared
+            outputs[k] = outputs[k]._replace(rate=pace * outputs[k].rate)
+            own |= {name: weight._replace(rate=pace * weight.rate) for name, weight in own.items()}
         self.decoders = [network(*pair) for pair in zip(widths, outputs, strict=True)]
         for layer, decoder in zip(self.layers, self.decoders, strict=True):
             layer.typical_theta = decoder.typical_outputs

@@ -30,7 +30,7 @@ MAX_AUTO_FULL_SIZE = 64  # beyond, a full covariance costs more time than it gai
 # Starting points.
 LATENT_LOADING = 0.8  # how closely a latent unit follows its parent; near 1 it cannot move
 # Many spins above a Gaussian stay soft, and learn slowly: sharp ones would fit a little better, and
-# keep only the sign of each axis.
-SOFT_LOADING, SOFT_RATE = 0.25, 0.05
+# keep only the sign of each axis. Faster, their couplings order them, and the axes merge into one.
+SOFT_LOADING, SOFT_RATE = 0.25, 0.005
 SPIN_LOADING = 0.85  # a few states leave the rest of a component to the layer below them
 SIGNAL_FLOOR = 0.03  # share of a component's variance that counts as signal, however weak it looks
