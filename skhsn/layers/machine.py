@@ -32,6 +32,9 @@ _COUPLING_PRIOR = (50.0, 60.0)
 # It fades as the noise in the evidence does. More hides real fields, and less invents them.
 _GAMMA_SHRINKAGE = 0.9
 _LONG_TABLE = 2000  # rows; beyond, a lone machine's few weights are steady, and it fades faster
+# Larger machines weigh their parents by estimates, whose error drives gamma up however long the
+# table is. So their penalty fades no further than at this many rows.
+_EXACTLY_WEIGHED_QUBITS, _NOISE_ROWS = 10, 800
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
@@ -202,9 +205,7 @@ class BoltzmannMachine(Distribution):
             z, zz, x = training.context.contrast(ising, problems)
         parts = [z]
         if self.learn_gamma:
-            strength = training.alpha * _GAMMA_SHRINKAGE / np.sqrt(training.n_rows)
-            if self.family.shares_fields:
-                strength *= min(1, _LONG_TABLE / training.n_rows) ** 0.25
+            strength = training.alpha * self._gamma_shrinkage(training.n_rows)
             gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
             slope = (x - strength * mass * gamma / (1 + 3 * gamma**2)) * gamma
             slope *= 1 - gamma / gamma_ceiling(self.n_slices)
@@ -215,6 +216,12 @@ class BoltzmannMachine(Distribution):
         if self.is_output and training.chooses_penalty:
             self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
+
+    def _gamma_shrinkage(self, n_rows: float) -> float:
+        if self.family.shares_fields:
+            return _GAMMA_SHRINKAGE / np.sqrt(n_rows) * min(1, _LONG_TABLE / n_rows) ** 0.25
+        is_estimated = self.size > _EXACTLY_WEIGHED_QUBITS
+        return _GAMMA_SHRINKAGE / np.sqrt(min(n_rows, _NOISE_ROWS) if is_estimated else n_rows)
 
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
         self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)
