@@ -116,3 +116,13 @@ def test_copies_of_a_row_stay_together_and_count_once(kind, weight):
 )
 def test_rows_that_repeat_by_chance_are_divided(X):
     assert split(X, np.full(len(X), 60)) == pytest.approx((len(X), 0.2, 60 * len(X)))
+
+
+def test_many_spins_keep_their_axes_apart_when_one_factor_is_bimodal():
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(1000, 10))
+    factors[:, 0] += 6 * (rng.random(1000) < 0.3)
+    X = factors @ rng.normal(size=(10, 30)) + 0.5 * rng.normal(size=(1000, 30))
+    Z = QVAEh(10, max_iter=300, early_stopping=False, random_state=0).fit_transform(X)
+    spread = np.linalg.svd(Z - Z.mean(axis=0), compute_uv=False)
+    assert spread[-1] > 0.2 * spread[0]
