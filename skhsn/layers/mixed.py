@@ -87,8 +87,10 @@ class MixedColumns(Distribution):
         variance = np.maximum(grades.score_variance(), 0.1)
         explained = (start.explained[:, :n] ** 2).sum(axis=0) / variance**2
         unexplained = np.maximum(1 - explained, tuning.LEAST_UNEXPLAINED)
-        # Below an observed z0 the rows are what a regression leaves, which can be trusted.
-        unexplained = np.clip((start.rows[:, :n] ** 2).mean(axis=0) / variance, 1e-3, unexplained)
+        # Below an observed z0 the rows are what a regression leaves, which can be trusted. Of a
+        # constant column nothing is left, and nothing is explained either.
+        left = start.rows[:, :n].var(axis=0) / np.maximum(grades.score_variance(), 1e-12)
+        unexplained = np.clip(np.where(left > 1e-9, left, 1), 1e-3, unexplained)
         self.weights["explained"][grades.ordered] = np.sqrt(1 - unexplained)
         gain = np.maximum(explained / (1 - tuning.LEAST_UNEXPLAINED), 1) ** -0.5 / variance
         shares = grades.level_shares()

@@ -126,3 +126,11 @@ def test_many_spins_keep_their_axes_apart_when_one_factor_is_bimodal():
     Z = QVAEh(10, max_iter=300, early_stopping=False, random_state=0).fit_transform(X)
     spread = np.linalg.svd(Z - Z.mean(axis=0), compute_uv=False)
     assert spread[-1] > 0.2 * spread[0]
+
+
+@pytest.mark.parametrize("cls", [QVAEh, VAE])
+@pytest.mark.parametrize("n_rows", [20, 500])
+def test_a_bit_that_never_varied_costs_about_one_row_in_the_table(cls, n_rows):
+    X = np.random.default_rng(0).random((n_rows, 4)) < [0.5, 0.5, 0, 1]
+    usual, odd = cls(random_state=0).fit(X).log_likelihood(np.array([[0, 0, 0, 1], [0, 0, 1, 1]]))
+    assert usual - odd == pytest.approx(np.log(2 * n_rows + 1), abs=1.5)
