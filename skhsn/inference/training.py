@@ -95,7 +95,9 @@ class TrainingLoop:
             schedule.batch_size or tuning.automatic_batch_size(stack.n_features), self.epoch_rows
         )
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
-        self.is_full_batch = not stack.proposals and n_distinct <= self.batch_size
+        self.is_full_batch = not stack.proposals and n_distinct <= (
+            schedule.batch_size or 2 * self.batch_size
+        )
         self.learning_rate = schedule.learning_rate or tuning.automatic_rate(
             len(stack.layers), total
         )
@@ -121,7 +123,8 @@ class TrainingLoop:
         monitored = {"train": self.data.at_most(n_checked // 4, self.rng)}
         if validation is not None:
             monitored["validation"] = validation.at_most(n_checked, self.rng)
-        stops_early = schedule.early_stopping and validation is not None
+        can_overfit = self.n_rows < tuning.SAFE_ROWS_PER_WEIGHT * len(self.best)
+        stops_early = schedule.early_stopping and validation is not None and can_overfit
 
         self.dependence = dependence(self.stack, self.data.typical(n_checked, self.rng))
         stale, cooling, planned = 0, max_steps / 2, max_steps
@@ -256,17 +259,14 @@ class TrainingLoop:
         """Whether these validation scores are worth keeping, and whether they are a new record.
 
         A handful of rows often prefers untrained weights by chance, so there later weights are kept
-        unless they trail the record by a standard error. Where rows far outnumber weights, later
-        ones are only less noisy, and may trail by two.
+        unless they trail the record by a standard error.
         """
         gain = scores - self._record
         mean, n_rows = np.average(gain, weights=weight), weight.sum()
         if mean > 0:
             self._record = scores
         error = np.sqrt(np.average((gain - mean) ** 2, weights=weight) / n_rows)
-        cannot_overfit = self.n_rows > tuning.SAFE_ROWS_PER_WEIGHT * len(self.best)
-        is_lenient = n_rows < tuning.RELIABLE_VALIDATION_ROWS or cannot_overfit
-        is_close = is_lenient and -error * (1 + cannot_overfit) < mean and error < 1
+        is_close = n_rows < tuning.RELIABLE_VALIDATION_ROWS and -error < mean and error < 1
         return bool(mean > 0 or is_close), bool(mean > 0)
 
 

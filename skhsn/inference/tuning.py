@@ -48,7 +48,7 @@ def automatic_steps(n_units: int, n_rows: float) -> int:
 def automatic_rate(n_layers: int, n_rows: float) -> float:
     """A single layer can take long steps, until their noise exceeds that of the rows. It then
     drives gamma up, where the likelihood is flatter."""
-    return 0.01 if n_layers > 1 else float(np.clip(0.05 * (500 / n_rows) ** 0.25, 0.035, 0.05))
+    return 0.01 if n_layers > 1 else float(np.clip(0.05 * (500 / n_rows) ** 0.2, 0.01, 0.05))
 
 
 def automatic_batch_size(n_units: int) -> int:

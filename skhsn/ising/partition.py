@@ -19,6 +19,7 @@ from skhsn.ising.pieces import ChainFactory
 _GAP = 0.35  # nats between the two sides of one anneal
 _MIN_STEPS, _MAX_STEPS = 12, 256
 _CLAMPED_VARIANCE = 0.03  # of the log weight of one anneal under a complete clamp
+_MAX_GUESSED_CLAMPED_STEPS = 24
 _WELL_STEPS = 128  # jumps between wells succeed only in the last few steps
 _STUCK_GAP, _RETURNING_GAP = 15, 6  # nats of a chain that surely, or surely not, left its well
 _OVERRUN = 2  # how far hard machines may exceed the sweeps that they were given
@@ -33,6 +34,16 @@ def guess_steps(ising: IsingBatch) -> int:
     squares = (ising.couplings**2).mean(axis=0)
     spread = np.sqrt(squares @ (variance[graph.first] * variance[graph.second]))
     return int(min(_MIN_STEPS + 8 * np.nan_to_num(spread), _MAX_STEPS))
+
+
+def guess_clamped_steps(ising: IsingBatch) -> int:
+    """Under a complete clamp, only lines that stray from it together feel their coupling."""
+    if ising.n_slices == 1:
+        return 0
+    graph, straying = ising.graph, np.minimum(ising.gamma**2, 2).mean(axis=0)
+    squares = (ising.couplings**2).mean(axis=0)
+    variance = squares @ (straying[graph.first] * straying[graph.second])
+    return int(min(1 + np.nan_to_num(variance), _MAX_GUESSED_CLAMPED_STEPS))
 
 
 def calibrate(factory: ChainFactory, effort: float) -> Annealer:

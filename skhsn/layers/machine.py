@@ -14,12 +14,13 @@ from scipy.special import logit
 from skhsn._numerics.resampling import systematic, thin
 from skhsn.ising import Graph, IsingBatch, Moments, Problems
 from skhsn.ising.batch import Family
-from skhsn.layers import measurement
+from skhsn.layers import gamma_prior, measurement
 from skhsn.layers.balance import settled, stiff_directions
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import OwnMachines, TrainingMachines
 from skhsn.layers.network import Outputs
 from skhsn.layers.sparsity import CouplingPenalty, constrained_pairs, residual_variances
+from skhsn.layers.surplus import has_small_surplus, surplus_contrast
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
@@ -28,13 +29,6 @@ _CONTINUOUS_GAMMA_CEILING = 10
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
-# The penalty on each gamma is log(1 + 3 gamma^2) / 6 nats per row, times this over sqrt(n_rows).
-# It fades as the noise in the evidence does. More hides real fields, and less invents them.
-_GAMMA_SHRINKAGE = 0.9
-_LONG_TABLE = 2000  # rows; beyond, a lone machine's few weights are steady, and it fades faster
-# Larger machines weigh their parents by estimates, whose error drives gamma up however long the
-# table is. So their penalty fades no further than at this many rows.
-_EXACTLY_WEIGHED_QUBITS, _NOISE_ROWS = 10, 800
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
@@ -199,15 +193,19 @@ class BoltzmannMachine(Distribution):
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
     ) -> tuple[np.ndarray, None]:
         ising, problems = self.ising(theta), _problems(values, weight, training)
+        is_steady = not training.bound and has_small_surplus(ising, training)
         if training.bound:
             z, zz, x = _bound_contrast(ising, problems, training.context)
+        elif is_steady:
+            z, zz, x = surplus_contrast(ising, values, weight, training)
         else:
             z, zz, x = training.context.contrast(ising, problems)
         parts = [z]
         if self.learn_gamma:
-            strength = training.alpha * self._gamma_shrinkage(training.n_rows)
             gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
-            slope = (x - strength * mass * gamma / (1 + 3 * gamma**2)) * gamma
+            is_noisy = not (is_steady or training.context.exact)
+            pull = gamma_prior.pull(gamma, training.n_rows, self.family.shares_fields, is_noisy)
+            slope = (x - training.alpha * mass * pull) * gamma
             slope *= 1 - gamma / gamma_ceiling(self.n_slices)
             parts.append(slope.sum(axis=1, keepdims=True) if self.tie_gamma else slope)
         if not self.shares_couplings:
@@ -216,12 +214,6 @@ class BoltzmannMachine(Distribution):
         if self.is_output and training.chooses_penalty:
             self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
-
-    def _gamma_shrinkage(self, n_rows: float) -> float:
-        if self.family.shares_fields:
-            return _GAMMA_SHRINKAGE / np.sqrt(n_rows) * min(1, _LONG_TABLE / n_rows) ** 0.25
-        is_estimated = self.size > _EXACTLY_WEIGHED_QUBITS
-        return _GAMMA_SHRINKAGE / np.sqrt(min(n_rows, _NOISE_ROWS) if is_estimated else n_rows)
 
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
         self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)

@@ -268,8 +268,9 @@ def _steps(ising: IsingBatch, n_steps: float) -> Steps:
 
 
 def _hasty_annealer(factory: ChainFactory) -> Annealer:
-    n_steps = partition.guess_steps(factory.ising) // 2
-    return Annealer(factory, Steps(max(2, n_steps), int(factory.ising.n_slices != 1)))
+    ising = factory.ising
+    n_steps = partition.guess_steps(ising) // 2
+    return Annealer(factory, Steps(max(2, n_steps), partition.guess_clamped_steps(ising)))
 
 
 def _runs(

@@ -38,6 +38,7 @@ _LIFETIME = 50  # mean steps of a persistent chain: long finds deep wells, and s
 _MATCHED_QUBITS = 16  # fields that tell machines apart; more cost time
 _TALLIED_EDGES = 128  # beyond this, one matrix product is faster than a tally in the kernel
 _SWEEPS_FROM_SCRATCH = 16  # for `moments`, which has no data to start from
+_SWEEPS_FROM_A_ROW = 6  # for those of complete clamps, whose first draw is already close
 _CACHES_PER_PIECE = 4  # a step has so few sweeps that set-up costs more than the cache saves
 _THREADED_LINES = 8192  # a step with more is cut in two, so that threads can share it
 
@@ -86,8 +87,11 @@ class TrainingChainContext(PopulationContext):
         return {"n_sweeps": float(max(sweeps))} if sweeps else {}
 
     def plan(self, factory: ChainFactory, problems: Problems) -> list[Workload]:
-        n_reads = self._chain_counts(factory.ising, problems.weight)
-        return [Workload(np.arange(len(n_reads)), n_reads, self.n_sweeps or _SWEEPS_FROM_SCRATCH)]
+        n_reads = self._chain_counts(factory.ising, np.abs(problems.weight))
+        n_sweeps = _SWEEPS_FROM_SCRATCH
+        if problems.clamp.all():
+            n_sweeps = 1 if factory.ising.n_slices == 1 else _SWEEPS_FROM_A_ROW
+        return [Workload(np.arange(len(n_reads)), n_reads, self.n_sweeps or n_sweeps)]
 
     def _chain_counts(self, ising: IsingBatch, weight: np.ndarray, n_steps: int = 0) -> np.ndarray:
         if self.n_reads:
