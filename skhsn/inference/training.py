@@ -91,13 +91,12 @@ class TrainingLoop:
         n_distinct, total = len(data.weight), data.weight.sum()
         n_rows = round(min(total, _MAX_REPEATS_PER_EPOCH * max(n_distinct, 1000)))
         self.epoch_rows = max(1, n_rows)
-        self.batch_size = min(
-            schedule.batch_size or tuning.automatic_batch_size(stack.n_features), self.epoch_rows
-        )
+        automatic = tuning.automatic_batch_size(stack.n_features, stack.output.row_cost)
+        self.batch_size = min(schedule.batch_size or automatic, self.epoch_rows)
         self.steps_per_epoch = -(-self.epoch_rows // self.batch_size)
-        self.is_full_batch = not stack.proposals and n_distinct <= (
-            schedule.batch_size or 2 * self.batch_size
-        )
+        is_small = not schedule.batch_size and 2**stack.n_features <= tuning.WHOLE_BATCH_ROWS
+        most = tuning.WHOLE_BATCH_ROWS if is_small else self.batch_size
+        self.is_full_batch = not stack.proposals and n_distinct <= most
         self.learning_rate = schedule.learning_rate or tuning.automatic_rate(
             len(stack.layers), total
         )
@@ -107,6 +106,8 @@ class TrainingLoop:
             alpha=schedule.alpha,
             chooses_penalty=schedule.coupling_penalty is None,
         )
+        penalty = schedule.coupling_penalty
+        self.l1_penalty = stack.output.automatic_penalty(self.n_rows) if penalty is None else penalty
         self._order = np.empty(0, np.int64)
 
     @property
@@ -115,7 +116,8 @@ class TrainingLoop:
 
     def run(self, validation: WeightedRows | None) -> None:
         schedule = self.schedule
-        max_steps = tuning.automatic_steps(self.stack.output.size, self.epoch_rows)
+        output = self.stack.output
+        max_steps = tuning.automatic_steps(output.size, self.epoch_rows, output.row_cost)
         if schedule.max_iter is not None:
             max_steps = schedule.max_iter * self.steps_per_epoch
         interval = int(np.clip(self.epoch_rows / 30, 25, 400))
@@ -221,7 +223,7 @@ class TrainingLoop:
         self.bound.evaluate(rows, weight / weight.sum())
         evidence = (self.n_rows, progress, self.dependence, self.stack.n_observed)
         prior = self.schedule.alpha * tuning.prior_weight(*evidence)
-        self.adam.step(pace * self.learning_rate, prior, self.schedule.coupling_penalty or 0.0)
+        self.adam.step(pace * self.learning_rate, prior, self.l1_penalty)
         self.n_steps += 1
         if not np.abs(self.adam.current).max() < _ABSURD_WEIGHT:
             raise _Diverged

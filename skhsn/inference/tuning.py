@@ -19,6 +19,7 @@ N_TRAINING_ANCESTORS = 64  # fewer loosen the bound under a wide prior
 ANCESTOR_EFFORT = 1 / 256  # they are weakly coupled, so a short anneal draws them well
 TABLE_LIFETIME = 4  # steps; longer saves tables, and lets the weights of states lag
 YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot undo the rest
+WHOLE_BATCH_ROWS = 1024  # distinct ones, if no encoder is trained; more cost time
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
 FINISHING_STEPS, FINISHING_ROWS = 120, 512  # more set the odds of a lone machine's wells closer
 SAFE_ROWS_PER_WEIGHT = 100  # with more, validation cannot tell overfitting from its own noise
@@ -40,9 +41,10 @@ def costly_points(n_units: int) -> int:
     return 256 if n_units <= 20 else 512 if n_units <= 48 else N_SHARED_POINTS
 
 
-def automatic_steps(n_units: int, n_rows: float) -> int:
+def automatic_steps(n_units: int, n_rows: float, row_cost: float) -> int:
     """More steps gain likelihood on large tables, where early stopping guards them."""
-    return int(np.clip(4.5 * np.clip(n_units / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, 6000))
+    most = np.clip(12_000 / row_cost, 1500, 6000)
+    return int(np.clip(4.5 * np.clip(n_units / 16, 1, 4) ** 0.5 * n_rows**0.8, 50, most))
 
 
 def automatic_rate(n_layers: int, n_rows: float) -> float:
@@ -51,9 +53,9 @@ def automatic_rate(n_layers: int, n_rows: float) -> float:
     return 0.01 if n_layers > 1 else float(np.clip(0.05 * (500 / n_rows) ** 0.2, 0.01, 0.05))
 
 
-def automatic_batch_size(n_units: int) -> int:
+def automatic_batch_size(n_units: int, row_cost: float) -> int:
     """Small steps cost Python's overhead, and large ones waste rows on a gradient already known."""
-    return 512 if n_units <= 32 else 256
+    return 512 if n_units <= 32 and row_cost == 1 else 256 if row_cost < 2 else 128
 
 
 def prior_weight(n_rows: float, progress: float, dependence: float, n_inputs: int) -> float:

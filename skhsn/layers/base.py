@@ -34,6 +34,8 @@ class Place(NamedTuple):
     n_slices: int | None
     #: What `Layer.learn_coding` gave, for the output layer.
     coding: Any = None
+    #: The training rows that `Layer.resolve` may size the layer for.
+    n_rows: float = 0
 
 
 class Start(NamedTuple):
@@ -102,6 +104,8 @@ class Distribution(Trainable):
     outputs: Outputs
     #: False if every machine needs a costly normaliser, so that rows had better share machines.
     closed_form = True
+    #: What a row costs in training, against a usual layer of this size. Dearer ones get fewer.
+    row_cost = 1.0
     #: Gives `theta` under a few fixed parents, for settings that must not depend on the rows.
     typical_theta: Callable[[], np.ndarray]
 
@@ -176,6 +180,10 @@ class Distribution(Trainable):
         it may be approximate, but not random."""
         no_sampler = Training(None, np.random.default_rng(0), len(theta))
         return self.gradient(theta, values, np.ones((len(theta), 1)), no_sampler)[0]
+
+    def automatic_penalty(self, n_rows: float) -> float:
+        """For an output layer: the L1 penalty, in nats per row, where it is left to the layer."""
+        return 0.0
 
     def finish(
         self,

@@ -15,7 +15,9 @@ from skhsn.ising import Graph
 from skhsn.layers.base import Distribution, Layer, Place
 from skhsn.layers.machine import BoltzmannMachine, gamma_ceiling
 
-_MAX_AUTO_CONDITIONAL_EDGES = 200  # 20 fully connected units
+# Conditional couplings are the default up to the first of these (20 fully connected units) and, in
+# the output of a long table, up to the second (91). With fewer rows for each, shared ones fit better.
+_AUTO_CONDITIONAL_EDGES, _ROWS_PER_CONDITIONAL_EDGE = (200, 4096), 4
 MAX_CONDITIONAL_EDGES = 2**15  # 256 fully connected units
 MAX_EDGES = 2**21  # 2,048 fully connected units
 
@@ -30,7 +32,8 @@ class Boltzmann(Layer):
         Number of spins. The last layer takes its size from the data.
     couplings : {"auto", "conditional", "shared"}, default="auto"
         Whether W comes from the network above, as in the paper, or is the same for every row.
-        "auto" is conditional up to 200 couplings (20 fully connected spins).
+        "auto" is conditional up to 200 couplings (20 fully connected spins). In the output layer
+        it is also conditional up to 4,096 couplings, if there are 4 training rows for each.
     connectivity : array-like or sparse matrix of shape (size, size), default=None
         Spins i and j are coupled if entry (i, j) or (j, i) is not zero. None couples all pairs.
 
@@ -57,8 +60,9 @@ class Boltzmann(Layer):
         else:
             n_edges = _graph(self.connectivity, size).n_edges
         if kind == "auto" or not place.has_parent:
-            is_narrow = place.has_parent and n_edges <= _MAX_AUTO_CONDITIONAL_EDGES
-            kind = "conditional" if is_narrow else "shared"
+            supported = place.is_output * place.n_rows / _ROWS_PER_CONDITIONAL_EDGE
+            is_narrow = n_edges <= np.clip(supported, *_AUTO_CONDITIONAL_EDGES)
+            kind = "conditional" if place.has_parent and is_narrow else "shared"
         if kind == "conditional" and n_edges > MAX_CONDITIONAL_EDGES:
             raise ValueError(
                 f'couplings="conditional" takes at most {MAX_CONDITIONAL_EDGES} couplings, got '

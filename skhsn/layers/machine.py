@@ -29,6 +29,8 @@ _CONTINUOUS_GAMMA_CEILING = 10
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
+_CONDITIONAL_PENALTY = 0.25  # standard errors of a coupling's gradient; more shrinks real ones
+_CHEAP_EDGES = 400  # with more of its own, a machine's couplings take most of a step's time
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
@@ -69,10 +71,13 @@ class BoltzmannMachine(Distribution):
             graph, variances, self.n_local - n, has_parent, is_output
         )
         if not shares_couplings:
+            # Each of these couplings moves with a whole row of weights.
+            couplings.rate[:] *= _crowding(graph)
             outputs = Outputs(*map(np.concatenate, zip(outputs, couplings, strict=True)))
         if not is_output:
             outputs = outputs._replace(rate=outputs.rate * _LATENT_RATE)
         super().__init__(n, outputs)
+        self.row_cost = 1 if shares_couplings else max(1, n_edges / _CHEAP_EDGES)
         self._recent: TrainingMachines | None = None
         self._age = 0
         self._penalty: CouplingPenalty | None = None
@@ -215,6 +220,10 @@ class BoltzmannMachine(Distribution):
             self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
 
+    def automatic_penalty(self, n_rows: float) -> float:
+        """Shared couplings each get a penalty of their own instead."""
+        return 0.0 if self.shares_couplings else _CONDITIONAL_PENALTY / n_rows**0.5
+
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
         self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)
         couplings, gradient, slopes = (
@@ -259,6 +268,11 @@ class BoltzmannMachine(Distribution):
         return parameters | {"W": self.graph.to_dense(parameters["W"])}
 
 
+def _crowding(graph: Graph) -> float:
+    """A field sums over all of a qubit's couplings, so each must move less."""
+    return (8 / max(8, 2 * graph.n_edges / graph.n_qubits)) ** 0.5
+
+
 def _declarations(
     graph: Graph, variances: np.ndarray, n_gammas: int, has_parent: bool, is_output: bool
 ) -> tuple[Outputs, Outputs]:
@@ -266,9 +280,9 @@ def _declarations(
 
     A rare qubit's weights do little per unit, so their priors are wider.
     """
-    # A field sums over all of a qubit's couplings, so each must move less; and less again where no
-    # latent layer takes the collective modes, in which all weights move together.
-    crowding = (8 / max(8, 2 * graph.n_edges / graph.n_qubits)) ** 0.5
+    # Steps are shorter where no latent layer takes the collective modes, in which all weights move
+    # together.
+    crowding = _crowding(graph)
     pace = max(crowding**1.5, _LEAST_LONE_PACE) if is_output and not has_parent else 1
     local = Outputs.of((graph.n_qubits, *_FIELD_PRIOR, 0, pace), (n_gammas, *_GAMMA_PRIOR, 0, 1))
     local.offset_precision[: graph.n_qubits] *= variances
