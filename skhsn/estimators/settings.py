@@ -183,7 +183,8 @@ def make_architecture(
         hidden_layer_sizes = sizing.hidden_layer_sizes(n_rows, coding.n_features)
     spots = places(len(layers), data["n_inputs"], data["covariates"], n_slices, coding)
     layers = [
-        z.resolve(n, at._replace(n_rows=n_rows)) for z, n, at in zip(layers, [*sizes, coding.size], spots, strict=True)
+        z.resolve(n, at._replace(n_rows=n_rows))
+        for z, n, at in zip(layers, [*sizes, coding.size], spots, strict=True)
     ]
     is_conditional = data["n_inputs"] and not data["covariates"]
     return data | {

@@ -107,7 +107,9 @@ class TrainingLoop:
             chooses_penalty=schedule.coupling_penalty is None,
         )
         penalty = schedule.coupling_penalty
-        self.l1_penalty = stack.output.automatic_penalty(self.n_rows) if penalty is None else penalty
+        self.l1_penalty = (
+            stack.output.automatic_penalty(self.n_rows) if penalty is None else penalty
+        )
         self._order = np.empty(0, np.int64)
 
     @property

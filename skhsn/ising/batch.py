@@ -69,7 +69,7 @@ class Problems(NamedTuple):
 
     machine: np.ndarray  # (n_problems,) int64
     clamp: np.ndarray  # (n_problems, n_qubits) int8
-    weight: np.ndarray  # (n_problems,) float64, positive
+    weight: np.ndarray  # (n_problems,) float64; positive, but for a local context's `moments`
 
     def take(self, index: np.ndarray | slice) -> "Problems":
         return Problems(self.machine[index], self.clamp[index], self.weight[index])

@@ -16,7 +16,8 @@ from skhsn.layers.base import Distribution, Layer, Place
 from skhsn.layers.machine import BoltzmannMachine, gamma_ceiling
 
 # Conditional couplings are the default up to the first of these (20 fully connected units) and, in
-# the output of a long table, up to the second (91). With fewer rows for each, shared ones fit better.
+# the output of a long table, up to the second (91). With fewer rows for each, shared ones fit
+# better.
 _AUTO_CONDITIONAL_EDGES, _ROWS_PER_CONDITIONAL_EDGE = (200, 4096), 4
 MAX_CONDITIONAL_EDGES = 2**15  # 256 fully connected units
 MAX_EDGES = 2**21  # 2,048 fully connected units

@@ -12,15 +12,14 @@ from scipy import sparse
 from scipy.special import logit
 
 from skhsn._numerics.resampling import systematic, thin
-from skhsn.ising import Graph, IsingBatch, Moments, Problems
+from skhsn.ising import Graph, IsingBatch, Moments, Problems, tables
 from skhsn.ising.batch import Family
-from skhsn.layers import gamma_prior, measurement
+from skhsn.layers import gamma_prior, measurement, surplus
 from skhsn.layers.balance import settled, stiff_directions
 from skhsn.layers.base import Accuracy, Distribution, SharedMachines, Start, Statistic, Training
 from skhsn.layers.measurement import OwnMachines, TrainingMachines
 from skhsn.layers.network import Outputs
 from skhsn.layers.sparsity import CouplingPenalty, constrained_pairs, residual_variances
-from skhsn.layers.surplus import has_small_surplus, surplus_contrast
 from skhsn.layers.weights import Weight
 from skhsn.samplers.base import Context
 
@@ -29,7 +28,7 @@ _CONTINUOUS_GAMMA_CEILING = 10
 _FIELD_PRIOR = (10.0, 5.0)
 _GAMMA_PRIOR = (1.0, 10.0)
 _COUPLING_PRIOR = (50.0, 60.0)
-_CONDITIONAL_PENALTY = 0.25  # standard errors of a coupling's gradient; more shrinks real ones
+_CONDITIONAL_PENALTY = 0.4  # in standard errors, on a crowded graph; more shrinks real couplings
 _CHEAP_EDGES = 400  # with more of its own, a machine's couplings take most of a step's time
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
 _STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
@@ -79,7 +78,7 @@ class BoltzmannMachine(Distribution):
         super().__init__(n, outputs)
         self.row_cost = 1 if shares_couplings else max(1, n_edges / _CHEAP_EDGES)
         self._recent: TrainingMachines | None = None
-        self._age = 0
+        self._age, self._weighed = 0, np.empty(0)
         self._penalty: CouplingPenalty | None = None
         self._centring: tuple[np.ndarray, Any] | None = None
         self.declared = {"centre": Weight((n,), rate=0)}
@@ -169,11 +168,11 @@ class BoltzmannMachine(Distribution):
     def weigh(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training
     ) -> np.ndarray:
-        is_exact = training.context.exact
+        is_exact = training.context.exact or self._has_surplus(theta, training)
         if self._recent is None or is_exact or self._age % training.lifetime == 0:
             ising = self.ising(theta)
             ising = replace(ising, couplings=ising.couplings.copy())  # the weights will move on
-            self._recent = TrainingMachines(ising, is_exact)
+            self._recent, self._weighed = TrainingMachines(ising, is_exact), theta
         self._age += 1
         return self._recent.weigh(values, seeds, training.bound)
 
@@ -197,18 +196,22 @@ class BoltzmannMachine(Distribution):
     def gradient(
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
     ) -> tuple[np.ndarray, None]:
-        ising, problems = self.ising(theta), _problems(values, weight, training)
-        is_steady = not training.bound and has_small_surplus(ising, training)
-        if training.bound:
+        ising, has_surplus = self.ising(theta), self._has_surplus(theta, training)
+        is_penalised = self.shares_couplings and self.is_output and training.chooses_penalty
+        if is_penalised or not has_surplus:
+            problems = _problems(values, weight, training)
+        if has_surplus:
+            table = self._recent.table if self._recent and theta is self._weighed else None
+            table = tables.log_tables(ising) if table is None else table
+            z, zz, x = surplus.contrast(ising, table, values, weight, training)
+        elif training.bound:
             z, zz, x = _bound_contrast(ising, problems, training.context)
-        elif is_steady:
-            z, zz, x = surplus_contrast(ising, values, weight, training)
         else:
             z, zz, x = training.context.contrast(ising, problems)
         parts = [z]
         if self.learn_gamma:
             gamma, mass = ising.gamma, weight.sum(axis=1, keepdims=True)
-            is_noisy = not (is_steady or training.context.exact)
+            is_noisy = not (has_surplus or training.context.exact)
             pull = gamma_prior.pull(gamma, training.n_rows, self.family.shares_fields, is_noisy)
             slope = (x - training.alpha * mass * pull) * gamma
             slope *= 1 - gamma / gamma_ceiling(self.n_slices)
@@ -216,13 +219,17 @@ class BoltzmannMachine(Distribution):
         if not self.shares_couplings:
             return np.concatenate([*parts, zz - z @ self._centre_field], axis=1), None
         np.subtract(zz, z.sum(axis=0) @ self._centre_field, out=self.gradients["couplings"])
-        if self.is_output and training.chooses_penalty:
+        if is_penalised:
             self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
 
+    def _has_surplus(self, theta: np.ndarray, training: Training) -> bool:
+        return surplus.applies(self.size, self.n_slices, len(theta), training)
+
     def automatic_penalty(self, n_rows: float) -> float:
         """Shared couplings each get a penalty of their own instead."""
-        return 0.0 if self.shares_couplings else _CONDITIONAL_PENALTY / n_rows**0.5
+        strength = _CONDITIONAL_PENALTY * (1 - _crowding(self.graph))
+        return 0.0 if self.shares_couplings else strength / n_rows**0.5
 
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
         self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)

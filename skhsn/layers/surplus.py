@@ -14,29 +14,33 @@ from skhsn.layers import state_table
 from skhsn.layers.base import Training
 
 _ROWS_PER_STATE = 4  # with fewer, the surplus is nearly as large as the data
-_TABLE_BUDGET = 2**20
-_TABLE_COST_OF_STATE = 64
-_DRAWS = 256
+# Of machines * states^2 on five slices, which is about a millisecond. A classical table is shorter,
+# and one in continuous time is like this many slices.
+_TABLE_BUDGET, _CLASSICAL_COST, _CONTINUOUS_SLICES = 2**20, 64, 40
+_DRAWS = 1024  # with fewer, noise still starves some states of a latent layer
+_TINY = 1e-100
 
 
-def has_small_surplus(ising: IsingBatch, training: Training) -> bool:
-    """A device is never spared its free phase, which is what it is used for."""
-    n, context = ising.n_qubits, training.context
-    if context.exact or not context.is_local or training.n_rows < _ROWS_PER_STATE * 2 ** min(n, 64):
+def applies(n_qubits: int, n_slices: int | None, n_machines: int, training: Training) -> bool:
+    """An annealer is never spared the free phase, which is what it is used for."""
+    context = training.context
+    if context.exact or not context.is_local or training.bound:
         return False
-    cost = _TABLE_COST_OF_STATE if ising.n_slices == 1 else 2**n * (ising.n_slices or 40) / 5
-    return ising.n_machines * 2**n * cost <= _TABLE_BUDGET
+    n_states = 2.0 ** min(n_qubits, 64)
+    cost = _CLASSICAL_COST if n_slices == 1 else n_states * (n_slices or _CONTINUOUS_SLICES) / 5
+    is_long = training.n_rows >= _ROWS_PER_STATE * n_states
+    return is_long and n_machines * n_states * cost <= _TABLE_BUDGET
 
 
-def surplus_contrast(
-    ising: IsingBatch, values: np.ndarray, weight: np.ndarray, training: Training
+def contrast(
+    ising: IsingBatch, table: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
 ) -> Moments:
-    chances = np.maximum(np.exp(tables.log_tables(ising)), 1e-100)
+    """`Context.contrast` of the weighted `values`, for machines with this `table` of log p(s)."""
+    chances = np.maximum(np.exp(table), _TINY)
     slope = state_table.log_prob_slope(chances, values, weight)
     surplus = (chances * (slope - weight.sum(axis=1, keepdims=True))).ravel()
-    kept, size = thin(np.abs(surplus) + 1e-300, _DRAWS, training.rng)
+    kept, size = thin(np.abs(surplus) + _TINY, _DRAWS, training.rng)
     machine, state = np.divmod(kept, chances.shape[1])
     clamp = tables.all_states(ising.n_qubits)[state]
-    return training.context.moments(
-        ising, Problems(machine, clamp, np.copysign(size, surplus[kept]))
-    )
+    problems = Problems(machine, clamp, np.copysign(size, surplus[kept]))
+    return training.context.moments(ising, problems)
