@@ -10,10 +10,10 @@ import numpy as np
 # More of each hides real fields, and less invents them.
 _EVIDENCE = 2.0  # for a lone machine, times log(n_rows) / n_rows, as in Schwarz's criterion
 _SAMPLER_NOISE = 0.005  # outweighs the drift that two noisy phases cause, however long the table is
-_NETWORK_EVIDENCE = 0.9  # over sqrt(n_rows), for fields that vary with a parent
+_NETWORK_EVIDENCE = 2.0  # over sqrt(n_rows), for fields that vary with a parent
 # Larger machines weigh their parents by estimates, whose error drives gamma up however long the
 # table is. So their pull fades no further than at this many rows.
-_EXACTLY_WEIGHED_QUBITS, _NOISE_ROWS = 10, 800
+_EXACTLY_WEIGHED_QUBITS, _NOISE_ROWS = 10, 4000
 
 
 def pull(gamma: np.ndarray, n_rows: float, is_lone: bool, is_noisy: bool) -> np.ndarray:

@@ -26,7 +26,7 @@ from skhsn.samplers.base import Context
 _CONTINUOUS_GAMMA_CEILING = 10
 # Precisions of the priors on (the part common to all parents, the part that varies with them).
 _FIELD_PRIOR = (10.0, 5.0)
-_GAMMA_PRIOR = (1.0, 10.0)
+_GAMMA_PRIOR = (0.0, 30.0)  # nothing holds gamma at its start
 _COUPLING_PRIOR = (50.0, 60.0)
 _CONDITIONAL_PENALTY = 0.4  # in standard errors, on a crowded graph; more shrinks real couplings
 _CHEAP_EDGES = 400  # with more of its own, a machine's couplings take most of a step's time
@@ -36,6 +36,7 @@ _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
 # Initial field per unit of loading.
 _OUTPUT_GAIN = 0.55
 _LATENT_GAIN = 1.9
+_GAMMA_RATE = 3.0  # under a network; slower, a short fit ends before an unsupported field fades
 _LATENT_RATE = 0.2  # a latent layer that learns as fast as the output abandons states early
 
 
@@ -291,7 +292,10 @@ def _declarations(
     # together.
     crowding = _crowding(graph)
     pace = max(crowding**1.5, _LEAST_LONE_PACE) if is_output and not has_parent else 1
-    local = Outputs.of((graph.n_qubits, *_FIELD_PRIOR, 0, pace), (n_gammas, *_GAMMA_PRIOR, 0, 1))
+    local = Outputs.of(
+        (graph.n_qubits, *_FIELD_PRIOR, 0, pace),
+        (n_gammas, *_GAMMA_PRIOR, 0, _GAMMA_RATE if has_parent else 1),
+    )
     local.offset_precision[: graph.n_qubits] *= variances
     couplings = Outputs.of((graph.n_edges, *_COUPLING_PRIOR, is_output, pace * crowding))
     pair_variances = variances[graph.first] * variances[graph.second]
