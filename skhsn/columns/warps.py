@@ -18,6 +18,7 @@ from skhsn.columns.coding import Standardised, Summary, Tally, mean_and_scale
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _NATS_PER_KNOT = 2.5  # lower follows skew on shorter tables, and noise too
+_FEW_ROWS = 25  # a knot costs double on so few, where chance makes thin tails that punish new rows
 _ROWS_PER_SEGMENT = 8
 _JOINT_NATS_PER_KNOT = 5.0  # more, as a knot's error is magnified in a column that others predict
 _MAX_JOINTLY_CHOSEN = 128
@@ -185,7 +186,8 @@ def _fit(values: np.ndarray, mass: np.ndarray, whole: bool, bends: bool) -> np.n
         log_slopes = np.log(np.diff(normal[at]) / np.diff(white[at]))
         scores = np.interp(white, white[at], normal[at])
         gain = np.diff(at) @ log_slopes + log_slopes[[0, -1]].mean() + (count - scores @ scores) / 2
-        gain = gain * mass.sum() / count - _NATS_PER_KNOT * (len(at) - 2) - 1
+        price = _NATS_PER_KNOT * (1 + _FEW_ROWS / count)
+        gain = gain * mass.sum() / count - price * (len(at) - 2) - 1
         if gain > record:
             best, record = np.array([white[at], normal[at]]), gain
     best[0] = mean + scale * best[0]

@@ -132,8 +132,10 @@ class StackEstimator(ColumnAttributes, Stored):
         validate_data(self, table.matrix, reset=reset, skip_check_array=True)
         return table
 
-    def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
-        initialise(stack, rows, rng)
+    def _initialise(
+        self, stack: Stack, rows: Rows, n_rows: float, rng: np.random.Generator
+    ) -> None:
+        initialise(stack, rows, n_rows, rng)
 
     def _draft(self, keeps_fit: bool) -> Self:
         """A copy to work on, so that a fit that is refused leaves the earlier model intact."""
@@ -176,7 +178,7 @@ class StackEstimator(ColumnAttributes, Stored):
                 typical = train.typical(_ROWS_FOR_INITIALISING, rng)
                 parts = [train, validation] if splits and validation else [train]
                 stack.weights["mean"][:] = feature_means(stack, parts)
-                draft._initialise(stack, typical, rng)
+                draft._initialise(stack, typical, sum(part.weight.sum() for part in parts), rng)
             loop = TrainingLoop(
                 stack, objective, schedule, train, context, rng, draft.n_samples_seen_
             )

@@ -200,9 +200,11 @@ n_transverse_shots_ : int
     def _n_hidden(self) -> int:
         return check_count(self.n_hidden, "n_hidden", low=0)
 
-    def _initialise(self, stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
+    def _initialise(
+        self, stack: Stack, rows: Rows, n_rows: float, rng: np.random.Generator
+    ) -> None:
         """An uncoupled hidden qubit is a saddle point, so each starts on a principal component."""
-        super()._initialise(stack, rows, rng)
+        super()._initialise(stack, rows, n_rows, rng)
         layer: Any = stack.output
         axes, spread = principal_components(stack.centred(rows.values), self._n_free, rng)
         loadings = 0.3 * spread[:, None] * axes + rng.normal(0, 0.03, axes.shape)

@@ -15,7 +15,7 @@ from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
 from skhsn.inference.reweighting import cell_log_weights
 from skhsn.layers.base import Accuracy
-from skhsn.layers.initialisation import dependence
+from skhsn.layers.initialisation import dependence, trust
 from skhsn.layers.stack import Rows, Stack
 from skhsn.samplers.base import BudgetExhausted, Context
 
@@ -100,7 +100,7 @@ class TrainingLoop:
         self.learning_rate = schedule.learning_rate or tuning.automatic_rate(
             len(stack.layers), total
         )
-        self.n_rows, self.dependence = total + n_seen, np.inf
+        self.n_rows, self.trust = total + n_seen, 1.0
         self.bound.training = self.bound.training._replace(
             n_rows=self.n_rows,
             alpha=schedule.alpha,
@@ -130,7 +130,7 @@ class TrainingLoop:
         can_overfit = self.n_rows < tuning.SAFE_ROWS_PER_WEIGHT * len(self.best)
         stops_early = schedule.early_stopping and validation is not None and can_overfit
 
-        self.dependence = dependence(self.stack, self.data.typical(n_checked, self.rng))
+        self.trust = trust(dependence(self.stack, self.data.typical(n_checked, self.rng)))
         stale, cooling, planned = 0, max_steps / 2, max_steps
         bar = tqdm(total=max_steps, unit="step", disable=not schedule.verbose)
         with bar, np.errstate(all="ignore"):
@@ -167,7 +167,7 @@ class TrainingLoop:
             message = f"Training was still improving after max_iter={schedule.max_iter} passes."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         if len(self.stack.layers) == 1 and not self.stack.decoders[0].n_inputs:
-            self._finish()
+            self._finish(monitored)
         elif validation is not None and "cells" in self.stack.weights:
             self._reweigh(validation)
 
@@ -179,13 +179,20 @@ class TrainingLoop:
             stack.weights["cells"][:] = cell_log_weights(stack, train, held_out, self.rng)
             self.best = stack.all_weights.vector.copy()
 
-    def _finish(self) -> None:
+    def _finish(self, monitored: dict[str, WeightedRows]) -> None:
+        """On few rows these steps can carve wells that new rows miss, and are then undone."""
         stack, n_steps = self.stack, min(self.n_steps // 2, tuning.FINISHING_STEPS)
         stack.all_weights.vector[:], theta = self.best, stack.decoders[0].weights["bias"]
         values, weight = self.data.rows.values, self.data.weight / self.data.weight.sum()
         training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS)
         theta[:] = stack.output.finish(theta.copy(), values, weight, n_steps, training)
-        self.best = stack.all_weights.vector.copy()
+        finished = stack.all_weights.vector.copy()
+        if (finished == self.best).all():
+            return
+        before, after = (self._scores(vector, monitored) for vector in (self.best, finished))
+        losses = (np.average(before[k] - after[k], weights=monitored[k].weight) for k in monitored)
+        if max(losses) < tuning.FINISHING_LOSS:
+            self.best = finished
 
     def run_epoch(self) -> None:
         """One pass, for data that comes in pieces. Small batches and old models move less."""
@@ -223,7 +230,7 @@ class TrainingLoop:
             batch, self._order = self._order[: self.batch_size], self._order[self.batch_size :]
             rows, weight = rows.take(batch), np.ones(len(batch))
         self.bound.evaluate(rows, weight / weight.sum())
-        evidence = (self.n_rows, progress, self.dependence, self.stack.n_observed)
+        evidence = (self.n_rows, progress, self.trust, self.stack.n_observed)
         prior = self.schedule.alpha * tuning.prior_weight(*evidence)
         self.adam.step(pace * self.learning_rate, prior, self.l1_penalty)
         self.n_steps += 1
@@ -232,12 +239,7 @@ class TrainingLoop:
 
     def _check(self, monitored: dict[str, WeightedRows], by_validation: bool) -> bool:
         """Score the averaged weights, and keep them if they are the best, or else the latest."""
-        vector = self.stack.all_weights.vector
-        current, vector[:] = vector.copy(), self.adam.average
-        posterior = Posterior(self.stack, 0, Accuracy(tuning.VALIDATION_EFFORT, ranking=True))
-        each = {name: self._score(posterior, rows) for name, (rows, _) in monitored.items()}
-        vector[:] = current
-
+        each = self._scores(self.adam.average, monitored)
         self.history["epoch"].append(self.n_steps / self.steps_per_epoch)
         for name in ("train", "validation"):
             score = (
@@ -251,6 +253,16 @@ class TrainingLoop:
         if keep:
             self.best = self.adam.average.copy()
         return improved
+
+    def _scores(
+        self, weights: np.ndarray, monitored: dict[str, WeightedRows]
+    ) -> dict[str, np.ndarray]:
+        vector = self.stack.all_weights.vector
+        current, vector[:] = vector.copy(), weights
+        posterior = Posterior(self.stack, 0, Accuracy(tuning.VALIDATION_EFFORT, ranking=True))
+        each = {name: self._score(posterior, rows) for name, (rows, _) in monitored.items()}
+        vector[:] = current
+        return each
 
     def _score(self, posterior: Posterior, rows: Rows) -> np.ndarray:
         scores = posterior.log_likelihood(rows)

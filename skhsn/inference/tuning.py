@@ -22,6 +22,7 @@ YOUNG_STEPS = 300  # after these, partial_fit slows down so that a piece cannot 
 WHOLE_BATCH_ROWS = 1024  # distinct ones, if no encoder is trained; more cost time
 RELIABLE_VALIDATION_ROWS = 50  # fewer often prefer untrained weights by chance
 FINISHING_STEPS, FINISHING_ROWS = 120, 512  # more set the odds of a lone machine's wells closer
+FINISHING_LOSS = 0.5  # nats per row that those steps may cost; less is within a check's own noise
 SAFE_ROWS_PER_WEIGHT = 100  # with more, validation cannot tell overfitting from its own noise
 # Reweighting z0's prior. More turns fit it closer, and compound the noise in the normalisers. The
 # spare rows are spread evenly; with fewer, an empty cell punishes new rows more.
@@ -58,14 +59,14 @@ def automatic_batch_size(n_units: int, row_cost: float) -> int:
     return 512 if n_units <= 32 and row_cost == 1 else 256 if row_cost < 2 else 128
 
 
-def prior_weight(n_rows: float, progress: float, dependence: float, n_inputs: int) -> float:
+def prior_weight(n_rows: float, progress: float, trust: float, n_inputs: int) -> float:
     """What the priors weigh against one row, at a share `progress` of the way through training.
 
     They loosen as training goes on, the further the more rows there are, so validation picks their
-    strength. Where the columns' `dependence` is within noise, any structure found would be too.
-    Many inputs on few rows are easy to memorise.
+    strength. They are stronger with less `trust` that the columns depend on each other. Many
+    inputs on few rows are easy to memorise.
     """
-    doubt = 1 + 30 / (1 + (max(dependence, 0) / 2) ** 4)
+    doubt = 1 + 30 * (1 - trust)
     doubt *= 1 + min(20 * n_inputs / n_rows, 10) ** 2
     return doubt * min(1, 200 / n_rows) ** (0.6 + 1.6 * progress) / n_rows
 

@@ -49,6 +49,8 @@ class Start(NamedTuple):
     loadings: np.ndarray
     #: Its Gram matrix is the part of the rows' covariance that the parent accounts for.
     explained: np.ndarray
+    #: How many rows `mean` is the mean of.
+    n_rows: float = np.inf
 
 
 class Accuracy(NamedTuple):

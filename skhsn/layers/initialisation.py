@@ -20,8 +20,8 @@ _MAX_PREDICTING_COMPONENTS = 32
 _RIDGES = np.geomspace(1e-2, 1e5, 15)
 
 
-def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
-    """The stack's ``weights["mean"]`` must be set."""
+def initialise(stack: Stack, rows: Rows, n_rows: float, rng: np.random.Generator) -> None:
+    """From typical `rows`. The stack's ``weights["mean"]`` must be set, from `n_rows`."""
     centred, observed = stack.centred(rows.values), ~np.isnan(stack.coding.features(rows.values))
     if not (stack.binary[-1] or observed.all()):
         centred = _filled(centred, observed, rows.inputs, rng)
@@ -33,7 +33,9 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
         centred, effects = _regress(rows.inputs, centred)
     followed = _followed_components(stack)
     count = max((components.max() + 1 for components in followed), default=0)
-    to_scores, explained = _components(centred, rows.labels, count, rng)
+    to_scores, explained = _components(
+        centred, rows.labels, count, trust(dependence(stack, rows)), rng
+    )
 
     for k, layer in enumerate(stack.layers):
         is_output, above = layer is stack.output, followed[k - 1] if k else np.empty(0, int)
@@ -50,10 +52,10 @@ def initialise(stack: Stack, rows: Rows, rng: np.random.Generator) -> None:
             loadings = strength * _shares(above, count)[:, followed[k]]
             start = Start(mean, np.eye(layer.size) * layer.size**0.5, loadings, loadings)
         if is_output and stack.tilts:
-            rest = Start(mean[:0], *(part[:, own.stop :] for part in start[1:]))
+            rest = Start(mean[:0], *(part[:, own.stop :] for part in start[1:4]))
             stack.tilt_decoder.initialise(*stack.tilts.initialise(rest), rng)
-            start = Start(mean, *(part[:, own] for part in start[1:]))
-        stack.decoders[k].initialise(*layer.initialise(start), rng)
+            start = Start(mean, *(part[:, own] for part in start[1:4]))
+        stack.decoders[k].initialise(*layer.initialise(start._replace(n_rows=n_rows)), rng)
     for k, proposal in stack.proposals.items():
         skip = np.vstack([to_scores, -effects @ to_scores])[:, followed[k]]
         skip = np.pad(skip, ((0, stack.encoders[k].n_inputs - len(skip)), (0, 0)))
@@ -88,6 +90,11 @@ def dependence(stack: Stack, rows: Rows) -> float:
     return ((n_rows - 1) * squares - n_pairs) / np.sqrt(2 * n_pairs)
 
 
+def trust(dependence: float) -> float:
+    """From 0 to 1. Where the columns' `dependence` is within noise, any structure found is too."""
+    return 1 - 1 / (1 + (max(dependence, 0) / 2) ** 4)
+
+
 def principal_components(
     centred: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +120,7 @@ def _followed_components(stack: Stack) -> list[np.ndarray]:
 
 
 def _components(
-    centred: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator
+    centred: np.ndarray, labels: np.ndarray, count: int, trust: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The map from rows to scores of unit variance, and what each score explains of a row."""
     to_scores = _discriminants(centred, labels, rng)[:, :count]
@@ -123,7 +130,7 @@ def _components(
     axes, spread = principal_components(residual, count - len(explained), rng)
     to_rest = axes.T / np.maximum(spread, 0.1)
     to_scores = np.hstack([to_scores, to_rest - to_scores @ (explained @ to_rest)])
-    return to_scores, np.vstack([explained, _signal(spread, residual)[:, None] * axes])
+    return to_scores, np.vstack([explained, _signal(spread, residual, trust)[:, None] * axes])
 
 
 def _discriminants(centred: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -174,7 +181,7 @@ def _filled(
     return table[:, :n_columns]
 
 
-def _signal(spread: np.ndarray, centred: np.ndarray) -> np.ndarray:
+def _signal(spread: np.ndarray, centred: np.ndarray, trust: float) -> np.ndarray:
     """The part of each component's spread that fresh rows would show too.
 
     This is the spiked covariance model (Paul, 2007), with what later components leave as the noise.
@@ -190,7 +197,7 @@ def _signal(spread: np.ndarray, centred: np.ndarray) -> np.ndarray:
     ratio = n_columns / n_rows
     middle = np.maximum((spread**2 / noise - 1 - ratio) / 2, ratio**0.5)
     spike = middle + np.sqrt(np.maximum(middle**2 - ratio, 0))
-    repeatable = noise * (spike**2 - ratio) / (spike + ratio)
+    repeatable = trust * noise * (spike**2 - ratio) / (spike + ratio)
     return np.sqrt(repeatable.clip(tuning.SIGNAL_FLOOR * spread**2, spread**2))
 
 

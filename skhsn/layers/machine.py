@@ -37,6 +37,7 @@ _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
 _OUTPUT_GAIN = 0.55
 _LATENT_GAIN = 1.9
 _GAMMA_RATE = 3.0  # under a network; slower, a short fit ends before an unsupported field fades
+_SUREST_START = 2048  # rows; a larger field would be slow to undo
 _LATENT_RATE = 0.2  # a latent layer that learns as fast as the output abandons states early
 
 
@@ -88,7 +89,7 @@ class BoltzmannMachine(Distribution):
             self.declared["couplings"] = Weight((1, n_edges), precision, sparsity, rate)
 
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
-        mean = start.mean * len(start.rows) / (len(start.rows) + 1)
+        mean = start.mean / (1 + 1 / min(start.n_rows, _SUREST_START))
         self.weights["centre"][:] = mean
         if self.is_output and self.shares_couplings:
             exempt = constrained_pairs(self.graph, start.rows)

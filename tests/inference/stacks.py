@@ -35,7 +35,7 @@ def random_stack(layers, n_slices=3, n_inputs=0, seed=0, spread=0.25, **options)
     rng = np.random.default_rng(seed)
     rows = random_rows(stack, 50, seed)
     stack.weights["mean"][:] = feature_means(stack, [(rows, np.ones(50))])
-    initialise(stack, rows, rng)
+    initialise(stack, rows, len(rows.values), rng)
     weights = stack.all_weights
     weights.vector += rng.normal(0, spread, len(weights.vector)) * (weights.flat("rate") > 0)
     return stack
