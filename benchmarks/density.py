@@ -32,18 +32,14 @@ CANDIDATES = {
         QBMp(4, sampler=TrotterSampler(n_sweeps=16), max_iter=150, activation=name, **MEDIUM)
         for name in ("tanh", "relu")
     ],
-    "plants": [
-        QBMp(8, max_iter=160, coupling_penalty=0.002, activation="relu", **WIDE).set_params(
-            hidden_layer_sizes=(128, 128, 128), objective="iwae", n_particles=4
-        )
-    ],
+    "plants": [QBMp(6, max_iter=110, n_iter_no_change=1000)],
     "jester": [QBMp(8, max_iter=n, activation=a, **WIDE) for n, a in ((150, "tanh"), (60, "relu"))],
     "dna": [
         QBMp(6, max_iter=500, **PATIENT),
         QBMp(4, hidden_layer_sizes=(), max_iter=500, **PATIENT),
     ],
-    "accidents": [QBMp(4, max_iter=160, **PATIENT)],
-    "nips": [QBMp(n, max_iter=500, **PATIENT) for n in (4, 8)],
+    "accidents": [QBMp(max_iter=400, n_iter_no_change=1000, score_effort=16)],
+    "nips": [QBMp(4, max_iter=500, n_iter_no_change=1000)],
     "cortex64_bin_n100": [
         QBMp(n, max_iter=500, coupling_penalty=c, **PATIENT) for n in (2, 4) for c in (0.02, 0.04)
     ],
