@@ -23,6 +23,7 @@ from skhsn.layers.network import Outputs
 from skhsn.layers.weights import Weight
 
 _LOGISTIC_SPREAD = 1.7  # the logistic distribution that is closest to a standard normal
+_CHANCE = 4.0  # about three standard errors of a variance
 _NO_WEIGHT = np.empty((0, 0))
 
 
@@ -90,6 +91,8 @@ class MixedColumns(Distribution):
         # Below an observed z0 the rows are what a regression leaves, which can be trusted. Of a
         # constant column nothing is left, and nothing is explained either.
         left = start.rows[:, :n].var(axis=0) / np.maximum(grades.score_variance(), 1e-12)
+        if len(start.explained):  # with no regression, a few rows often vary less by chance
+            left *= 1 + _CHANCE / len(start.rows) ** 0.5
         unexplained = np.clip(np.where(left > 1e-9, left, 1), 1e-3, unexplained)
         self.weights["explained"][grades.ordered] = np.sqrt(1 - unexplained)
         gain = np.maximum(explained / (1 - tuning.LEAST_UNEXPLAINED), 1) ** -0.5 / variance

@@ -61,7 +61,9 @@ class Network(Trainable):
             weights[:] = rng.normal(0, self.gain * len(weights) ** -0.5, weights.shape)
             offsets[:] = rng.normal(0, 0.5, offsets.shape)
         last, n_driven = self.weights["weights"], skip.shape[1]
-        last[:, :n_driven] = rng.normal(0, JITTER / max(len(last), 1) ** 0.5, (len(last), n_driven))
+        # Over many outputs, jitter would add up to a common factor that the data do not have.
+        jitter = JITTER * _rate(n_driven) / max(len(last), 1) ** 0.5
+        last[:, :n_driven] = rng.normal(0, jitter, (len(last), n_driven))
         last[: self.n_inputs, :n_driven] += skip
         self.weights["bias"][:] = bias
 
