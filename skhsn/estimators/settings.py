@@ -202,7 +202,8 @@ def make_architecture(
 def _has_plane_above_machines(layers: list[Layer]) -> bool:
     top, *below = layers
     is_plane = isinstance(top, Gaussian) and (top.size or 0) <= tuning.MAX_SHARED_DIMENSIONS
-    return is_plane and len(below) == 1 and isinstance(below[0], Boltzmann)
+    are_machines = all(isinstance(layer, Boltzmann) for layer in below)
+    return is_plane and bool(below) and are_machines and all(map(is_summable, below[:-1]))
 
 
 def _n_ancestors(latents: list[Layer]) -> int:

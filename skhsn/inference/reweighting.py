@@ -1,4 +1,4 @@
-"""The last step of a fit with shared points: give each part of z0's plane its share of the rows.
+"""The last steps of a fit with shared points: give each part of the prior its share of the rows.
 
 A Gaussian encoder cannot fill a standard normal evenly, so training leaves gaps between clusters
 that hold prior mass and no data, and clusters with the wrong share. EM on the weights of the
@@ -7,10 +7,12 @@ prior's cells mends both, and needs no new machines.
 
 import numpy as np
 from scipy import ndimage, sparse
+from scipy.special import rel_entr
 
 from skhsn.inference import tuning
+from skhsn.inference.adam import Adam
 from skhsn.inference.weighing import Weighing
-from skhsn.layers.base import Accuracy
+from skhsn.layers.base import Accuracy, Training
 from skhsn.layers.stack import Rows, Stack
 
 
@@ -34,11 +36,53 @@ def cell_log_weights(
     return np.log(ratios[np.flatnonzero(is_good).max(initial=0)])
 
 
-def _cell_posteriors(stack: Stack, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+def match_states(stack: Stack, train: Rows, training: Training) -> None:
+    """Refit the summed layer above the output, so that each of its states has its share of the
+    rows.
+
+    Validation stops a fit when the output starts to memorise, which can be long before that layer
+    has given up the states that no row uses.
+    """
+    index, rng = len(stack.layers) - 2, training.rng
+    weighing, seeds = _fresh_weighing(stack, train, rng)
+
+    def summary(batch: slice) -> np.ndarray:
+        return weighing.marginals(train.take(batch), seeds[batch])[1][index + 1][:, 0]
+
+    posterior = np.concatenate(weighing.over_rows(summary, train))
+    particles = weighing.marginals(train.take(slice(1)), seeds[:1])[0]
+    link, (n_rows, n_states) = particles.links[index], posterior.shape
+    parent_shares = np.full(particles.links[1].n_machines, 1 / particles.links[1].n_machines)
+    for log_prob in particles.log_probs[:-2]:
+        parent_shares = parent_shares @ np.exp(log_prob[0, 0])
+    prior = parent_shares @ np.exp(particles.log_probs[-2][0, 0])
+    if rel_entr(posterior.mean(axis=0), prior).sum() < n_states / (4 * n_rows):
+        return  # well within the rows' own noise
+
+    likelihood, weights = posterior / prior, stack.all_weights
+    weights.gradient[:] = weights.penalty[:] = 0
+    adam = Adam(weights)
+    for rate in np.linspace(tuning.MATCHING_RATE, 0, tuning.MATCHING_STEPS, endpoint=False):
+        theta, activations = link.decoder.forward(link.parents)
+        joint = np.exp(link.layer.weigh(theta, link.values, seeds[:1, None], training))
+        joint *= parent_shares[:, None]
+        pairs = joint * ((1 / (likelihood @ joint.sum(axis=0))) @ likelihood / n_rows)
+        d_theta, _ = link.layer.gradient(theta, link.values, pairs, training)
+        link.decoder.backward(activations, d_theta, to_inputs=False)
+        adam.step(rate, 0.0, 0.0)
+
+
+def _fresh_weighing(
+    stack: Stack, rows: Rows, rng: np.random.Generator
+) -> tuple[Weighing, np.ndarray]:
     """Each call has its own normalisers and each copy of a row its own seed, or EM would fit their
     noise and validation would confirm it."""
     weighing = Weighing(stack, int(rng.integers(2**62)), Accuracy(separate=True))
-    seeds = rng.integers(2**64, size=len(rows.values), dtype=np.uint64)
+    return weighing, rng.integers(2**64, size=len(rows.values), dtype=np.uint64)
+
+
+def _cell_posteriors(stack: Stack, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    weighing, seeds = _fresh_weighing(stack, rows, rng)
     cells = stack.cells(weighing.grid[0].values)
     members = sparse.eye_array(len(stack.weights["cells"]), format="csr")[cells]
 

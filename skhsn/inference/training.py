@@ -13,7 +13,7 @@ from skhsn.inference import labels, tuning
 from skhsn.inference.adam import Adam
 from skhsn.inference.objectives import Bound, Objective
 from skhsn.inference.posterior import Posterior
-from skhsn.inference.reweighting import cell_log_weights
+from skhsn.inference.reweighting import cell_log_weights, match_states
 from skhsn.layers.base import Accuracy
 from skhsn.layers.initialisation import dependence, trust
 from skhsn.layers.stack import Rows, Stack
@@ -176,6 +176,9 @@ class TrainingLoop:
             stack, count = self.stack, tuning.REWEIGHTING_ROWS
             stack.all_weights.vector[:] = self.best
             train, held_out = (rows.typical(count, self.rng) for rows in (self.data, validation))
+            training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS)
+            if len(stack.layers) > 2 and (training.context.is_local or training.context.exact):
+                match_states(stack, train, training)
             stack.weights["cells"][:] = cell_log_weights(stack, train, held_out, self.rng)
             self.best = stack.all_weights.vector.copy()
 

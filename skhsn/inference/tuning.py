@@ -28,6 +28,7 @@ SAFE_ROWS_PER_WEIGHT = 100  # with more, validation cannot tell overfitting from
 # spare rows are spread evenly; with fewer, an empty cell punishes new rows more.
 REWEIGHTING_TURNS, REWEIGHTING_ROWS, SPARE_ROWS = 2, 4096, 10
 REWEIGHTING_BLUR = 0.15  # share of an axis, times n_rows^(-1/6); less follows single rows
+MATCHING_STEPS, MATCHING_RATE = 30, 0.05  # the same for a layer of spins
 LEAST_REWEIGHTING_VALIDATION = 20  # fewer rows could not show a gain
 CHECKED_CELLS = 2**16  # more make validation steadier, and slower
 VALIDATION_EFFORT = 1 / 8

@@ -52,9 +52,9 @@ def initialise(stack: Stack, rows: Rows, n_rows: float, rng: np.random.Generator
             loadings = strength * _shares(above, count)[:, followed[k]]
             start = Start(mean, np.eye(layer.size) * layer.size**0.5, loadings, loadings)
         if is_output and stack.tilts:
-            rest = Start(mean[:0], *(part[:, own.stop :] for part in start[1:4]))
+            rest = _columns(start, mean[:0], slice(own.stop, None))
             stack.tilt_decoder.initialise(*stack.tilts.initialise(rest), rng)
-            start = Start(mean, *(part[:, own] for part in start[1:4]))
+            start = _columns(start, mean, own)
         stack.decoders[k].initialise(*layer.initialise(start._replace(n_rows=n_rows)), rng)
     for k, proposal in stack.proposals.items():
         skip = np.vstack([to_scores, -effects @ to_scores])[:, followed[k]]
@@ -104,6 +104,10 @@ def principal_components(
         _, singular, axes[:rank] = randomized_svd(centred, rank, random_state=rng.integers(2**31))
         spread[:rank] = singular / np.sqrt(len(centred))
     return axes, spread
+
+
+def _columns(start: Start, mean: np.ndarray, own: slice) -> Start:
+    return Start(mean, start.rows[:, own], start.loadings[:, own], start.explained[:, own])
 
 
 def _followed_components(stack: Stack) -> list[np.ndarray]:

@@ -91,7 +91,7 @@ class BoltzmannMachine(Distribution):
     def initialise(self, start: Start) -> tuple[np.ndarray, np.ndarray]:
         mean = start.mean / (1 + 1 / min(start.n_rows, _SUREST_START))
         self.weights["centre"][:] = mean
-        if self.is_output and self.shares_couplings:
+        if self.is_output:
             exempt = constrained_pairs(self.graph, start.rows)
             self._penalty = CouplingPenalty(self.graph, exempt, self.n_hidden)
         bias = np.zeros(len(self.outputs.rate))
@@ -229,9 +229,11 @@ class BoltzmannMachine(Distribution):
         return surplus.applies(self.size, self.n_slices, len(theta), training)
 
     def automatic_penalty(self, n_rows: float) -> float:
-        """Shared couplings each get a penalty of their own instead."""
-        strength = _CONDITIONAL_PENALTY * (1 - _crowding(self.graph))
-        return 0.0 if self.shares_couplings else strength / n_rows**0.5
+        """Shared couplings each get a penalty of their own instead. One for all would loosen the
+        table's constraints, if it has any."""
+        if self.shares_couplings or (self._penalty and len(self._penalty.exempt)):
+            return 0.0
+        return _CONDITIONAL_PENALTY * (1 - _crowding(self.graph)) / n_rows**0.5
 
     def _penalise(self, fields: np.ndarray, problems: Problems, n_rows: float) -> None:
         self._penalty = self._penalty or CouplingPenalty(self.graph, n_hidden=self.n_hidden)

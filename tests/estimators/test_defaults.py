@@ -28,6 +28,7 @@ from skhsn.layers.stack import Rows
         ("QBMp", "uneven_clusters", (200, 12)),
         ("QBMh", "noise", (50, 6)),
         ("QBM", "one_hot", (100, 8)),
+        ("QBMp", "rare_events", (20, 24)),
     ],
 )
 def test_no_fit_is_worse_than_independent_columns(name, kind, shape):
@@ -37,6 +38,19 @@ def test_no_fit_is_worse_than_independent_columns(name, kind, shape):
     # Two fair estimates of a column's distribution differ by a fraction of 1 / n_rows.
     assert found.gain > -2 * found.error - 0.25 * shape[1] / shape[0]
     assert found.mean_error < 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "shape", "loss"),
+    [
+        ("QBMp", "rare_events", (20, 100), 0.2),
+        ("VAE", "coins", (20, 200), 0.4),
+        ("BMp", "noise", (20, 24), 0.4),
+    ],
+)
+def test_twenty_rows_invent_no_structure(name, kind, shape, loss):
+    model = sweep.MODELS[name](random_state=1)
+    assert sweep.measure(model, *sweep.make(kind, *shape, seed=1), 10).gain > -loss
 
 
 def test_the_priors_keep_a_short_table_from_being_memorised():

@@ -1,19 +1,29 @@
 """Reweighting z0's prior mends the shares of clusters, and does not chase Monte Carlo error."""
 
 import numpy as np
+import pytest
 
-from skhsn import QBMp
+from skhsn import BMp, QBMh, QBMp
 from skhsn.estimators.base import Inside
 from skhsn.inference.reweighting import _cell_posteriors
 
 
-def test_a_small_cluster_keeps_its_share_and_the_gap_is_empty():
+@pytest.mark.parametrize("cls", [QBMp, QBMh])
+def test_a_small_cluster_keeps_its_share_and_the_gap_is_empty(cls):
     rng = np.random.default_rng(0)
     centres, is_small = rng.integers(0, 2, (2, 100)), rng.choice(2, 500, p=[0.9, 0.1])
     X = centres[is_small] ^ (rng.random((500, 100)) < 0.05)
-    distance = (QBMp(random_state=0).fit(X).sample(4000)[:, None] != centres).mean(axis=2)
+    distance = (cls(random_state=0).fit(X).sample(4000)[:, None] != centres).mean(axis=2)
     assert abs((distance[:, 1] < 0.2).mean() - is_small.mean()) < 0.025
     assert (distance.min(axis=1) >= 0.2).mean() < 0.01
+
+
+def test_a_short_table_with_a_skewed_factor_keeps_its_means():
+    rng = np.random.default_rng(0)
+    factors = np.c_[rng.exponential(size=250), rng.normal(size=250)]
+    X = factors @ rng.normal(size=(2, 80)) + rng.normal(size=(250, 80)) > 1
+    rows = BMp(random_state=0).fit(X).sample(20_000)
+    assert np.abs(rows.mean(axis=0) - X.mean(axis=0)).max() < 0.04
 
 
 def test_the_posteriors_of_a_models_own_samples_average_to_its_prior():

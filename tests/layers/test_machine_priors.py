@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmarks import sweep
 from experiments import teachers
-from skhsn import QBM, BMp, TransverseIsing
+from skhsn import QBM, BMp, QBMp, TransverseIsing
 from skhsn.ising import Graph, tables
+from skhsn.layers import Accuracy, Boltzmann, Place, QuantumBoltzmann, measurement
 from skhsn.layers.sparsity import best_threshold, constrained_pairs
 from skhsn.samplers import ExactSampler
 
@@ -67,6 +69,74 @@ def test_classical_data_get_no_quantum_field():
     model = QBM(early_stopping=False, random_state=0).fit(spins)
     assert model.transverse_fields_.max() < 0.3
     np.testing.assert_allclose(np.diag(model.couplings_, 1), 0.4, atol=0.08)
+
+
+def shots_of_a_chain(n_qubits, gamma, n_shots):
+    rng, rows = np.random.default_rng(0), tables.all_states(n_qubits)
+    W = np.eye(n_qubits, k=1) + np.eye(n_qubits, k=-1)
+    log_prob = TransverseIsing(rng.normal(0, 0.3, n_qubits), W, gamma).log_prob(rows)
+    return rows, log_prob, rng.multinomial(n_shots, np.exp(log_prob) / np.exp(log_prob).sum())
+
+
+@pytest.mark.parametrize("gamma", [0, 1])
+def test_a_million_shots_show_whether_a_chain_has_a_field(gamma):
+    rows, log_prob, counts = shots_of_a_chain(6, gamma, 10**6)
+    model = QBM(sampler="ctqmc", connectivity=np.eye(6, k=1), random_state=2)
+    found = model.fit(rows, sample_weight=counts).log_likelihood(rows)
+    assert np.exp(log_prob) @ (log_prob - found) < 3e-5  # the shots' own noise gives 1e-5
+    np.testing.assert_allclose(model.transverse_fields_[1:-1], gamma, atol=0.1)
+
+
+def test_validation_does_not_rank_strong_fields_low():
+    """Too wide for tables. A one-step anneal reads 0.2 nats low here."""
+    rng, W = np.random.default_rng(0), np.eye(12, k=1) + np.eye(12, k=-1)
+    truth = TransverseIsing(rng.normal(0, 0.3, 12), W, 1.0, n_slices=5)
+    rows = ExactSampler().sample(truth, 2000, random_state=0)
+    ranking = Accuracy(1 / 8, ranking=True)
+    layer = QuantumBoltzmann(12).resolve(12, Place(False, True, 5)).build(Place(False, True, 5))
+    machines = measurement.share(layer, np.zeros((1, 0)), ranking, truth.to_batch())
+    seeds = rng.integers(2**64, size=len(rows), dtype=np.uint64)
+    errors = machines.log_prob(rows, seeds, np.zeros((1, 1)))[0] - truth.log_prob(rows)
+    assert abs(errors.mean()) < 0.1
+
+
+def test_a_short_table_lets_an_unsupported_field_fade():
+    X = sweep.make("uneven_clusters", 200, 12)[0]
+    assert QBMp(random_state=0).fit(X).layer_parameters(X)[-1].gamma.mean() < 0.25
+
+
+@pytest.mark.parametrize("seed", [5, 6])
+def test_the_last_steps_carve_no_wells_from_a_few_rows(seed):
+    model = QBM(quantum=False, random_state=seed)
+    assert sweep.measure(model, *sweep.make("factors", 20, 100, seed), 10).gain > -1.5
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "n_rows", "kind"),
+    [
+        (20, 30, "conditional"),
+        (21, 839, "shared"),
+        (21, 840, "conditional"),
+        (91, 10**6, "conditional"),
+        (92, 10**6, "shared"),
+    ],
+)
+def test_couplings_are_conditional_where_the_rows_support_them(n_columns, n_rows, kind):
+    place = Place(True, True, 1, n_rows=n_rows)
+    assert Boltzmann().resolve(n_columns, place).couplings == kind
+
+
+def test_a_long_table_learns_couplings_that_differ_between_its_groups():
+    rng = np.random.default_rng(0)
+    group = rng.random((2000, 1)) < 0.5
+    first = rng.random((2000, 8)) < 0.5
+    markers = group ^ (rng.random((2000, 6)) < 0.02)
+    X = np.hstack([markers, first, first ^ group ^ (rng.random((2000, 8)) < 0.1)])
+    auto, shared = (
+        BMp(couplings=kind, random_state=0).fit(X[:1500]).score(X[1500:])
+        for kind in ("auto", "shared")
+    )
+    assert auto > shared + 1
 
 
 @pytest.fixture(scope="module")
