@@ -63,7 +63,8 @@ _PARAMETERS = {
     "couplings": (
         '{"auto", "conditional", "shared"}',
         "Whether the output layer's W comes from the network, as in the paper, or is the same for "
-        'every row. "auto" is conditional up to 200 couplings (20 fully connected columns).',
+        'every row. "auto" is conditional up to 200 couplings (20 fully connected columns), '
+        "or up to 4,096 if there are 4 training rows for each.",
     ),
     "connectivity": (
         "array-like or sparse matrix of shape (n_features, n_features)",
@@ -93,12 +94,16 @@ _PARAMETERS = {
         "int or None",
         'Latent samples per row in training. None is 8 for "iwae", 4 with score functions, else 1.',
     ),
-    "alpha": ("float", "Scales the Gaussian priors on the weights, which fade as rows are added."),
+    "alpha": (
+        "float",
+        "Scales the priors on the weights and on gamma, which fade as rows are added.",
+    ),
     "coupling_penalty": (
         'float or "auto"',
         "Sparsity penalty on the output layer's couplings, in nats per row: L1 near zero, tapering "
         'beyond 0.1. "auto" keeps the shared couplings that stand out from their own sampling '
-        "noise, by a threshold chosen from the data, and holds the others at 0.",
+        "noise, by a threshold chosen from the data, and holds the others at 0. "
+        "Conditional couplings share one weak penalty, which grows with the width.",
     ),
     "max_iter": (
         'int or "auto"',
@@ -106,16 +111,18 @@ _PARAMETERS = {
     ),
     "batch_size": (
         'int or "auto"',
-        'Rows per step. "auto" is 512, or 256 beyond 32 columns and levels.',
+        'Rows per step. "auto" is 512, or 256 beyond 32 columns and levels. Under hundreds of '
+        "conditional couplings it falls to 128.",
     ),
     "learning_rate": (
         'float or "auto"',
         'Adam\'s step, which falls to zero over the second half of `max_iter`. "auto" is 0.01, or '
-        "for a single layer 0.05, falling to 0.035 on long tables.",
+        "for a single layer 0.05, falling to 0.01 on long tables.",
     ),
     "early_stopping": (
         "bool",
-        "Keep the weights with the best validation log-likelihood, and stop when it stalls.",
+        "Keep the weights with the best validation log-likelihood, and stop when it stalls. With "
+        "100 rows or more for each weight, the last weights are kept.",
     ),
     "validation_fraction": (
         "float",

@@ -86,7 +86,8 @@ def test_qbm_transform_is_local_fields_or_hidden_means():
 )
 @pytest.mark.parametrize("cls", [BMp, QBMp, QBMh, QVAEh, VAE, DVAE, QVAE, QBM, HSN, ConditionalHSN])
 def test_every_estimator_trains_with_every_sampler(cls, sampler):
-    table = np.where(np.arange(400).reshape(100, 4) % 17, REAL, np.nan)
+    dependent = REAL + REAL[:, :1] - 0.5  # or the start would leave nothing to learn
+    table = np.where(np.arange(400).reshape(100, 4) % 17, dependent, np.nan)
     data = (REAL, np.round(table).clip(0, 1)) if cls is ConditionalHSN else (table,)
     model = cls(sampler=sampler, max_iter=12, early_stopping=False, random_state=0).fit(*data)
     assert model.history_.train[-1] > model.history_.train[0]

@@ -145,7 +145,7 @@ def test_one_basis_bounds_a_tied_gamma_as_the_dense_information_says():
 
     teacher = TransverseIsing([1, -0.5, 0.5], 3 * TRUTH.W, 2.0)
     rows, counts = oracle.states(3), np.round(1e7 * oracle.probabilities(teacher))
-    model = QBM(tie_gamma=True, gamma=2, max_iter=1, batch_size=5000, **EXACT)
+    model = QBM(tie_gamma=True, gamma=2, max_iter=1, batch_size=5000, learning_rate=0.035, **EXACT)
     model.fit(rows, sample_weight=counts)
     information = np.cov(slopes(log_prob, learned(model)[:7]), aweights=counts, ddof=0)
     expected = np.sqrt(np.linalg.inv(information)[-1, -1] / counts.sum())
