@@ -32,7 +32,7 @@ CANDIDATES = {
         QBMp(4, sampler=TrotterSampler(n_sweeps=16), max_iter=150, activation=name, **MEDIUM)
         for name in ("tanh", "relu")
     ],
-    "plants": [QBMp(6, max_iter=110, n_iter_no_change=1000)],
+    "plants": [QBMp(4, max_iter=50, n_iter_no_change=1000, score_effort=2)],
     "jester": [QBMp(8, max_iter=n, activation=a, **WIDE) for n, a in ((150, "tanh"), (60, "relu"))],
     "dna": [
         QBMp(6, max_iter=500, **PATIENT),
