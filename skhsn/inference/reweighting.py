@@ -37,8 +37,7 @@ def cell_log_weights(
 
 
 def match_states(stack: Stack, train: Rows, training: Training) -> None:
-    """Refit the summed layer above the output, so that each of its states has its share of the
-    rows.
+    """Refit the summed layer above the output, to give each state its share of the rows.
 
     Validation stops a fit when the output starts to memorise, which can be long before that layer
     has given up the states that no row uses.

@@ -176,7 +176,7 @@ class TrainingLoop:
             stack, count = self.stack, tuning.REWEIGHTING_ROWS
             stack.all_weights.vector[:] = self.best
             train, held_out = (rows.typical(count, self.rng) for rows in (self.data, validation))
-            training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS)
+            training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS, bound=False)
             if len(stack.layers) > 2 and (training.context.is_local or training.context.exact):
                 match_states(stack, train, training)
             stack.weights["cells"][:] = cell_log_weights(stack, train, held_out, self.rng)

@@ -170,7 +170,9 @@ class BoltzmannMachine(Distribution):
     def weigh(
         self, theta: np.ndarray, values: np.ndarray, seeds: np.ndarray, training: Training
     ) -> np.ndarray:
-        is_exact = training.context.exact or self._has_surplus(theta, training)
+        is_exact = training.context.exact or surplus.applies(
+            values, self.n_slices, len(theta), training
+        )
         if self._recent is None or is_exact or self._age % training.lifetime == 0:
             ising = self.ising(theta)
             ising = replace(ising, couplings=ising.couplings.copy())  # the weights will move on
@@ -198,7 +200,8 @@ class BoltzmannMachine(Distribution):
     def gradient(
         self, theta: np.ndarray, values: np.ndarray, weight: np.ndarray, training: Training
     ) -> tuple[np.ndarray, None]:
-        ising, has_surplus = self.ising(theta), self._has_surplus(theta, training)
+        ising = self.ising(theta)
+        has_surplus = surplus.applies(values, self.n_slices, len(theta), training)
         is_penalised = self.shares_couplings and self.is_output and training.chooses_penalty
         if is_penalised or not has_surplus:
             problems = _problems(values, weight, training)
@@ -224,9 +227,6 @@ class BoltzmannMachine(Distribution):
         if is_penalised:
             self._penalise(theta[:, : self.size], problems, training.n_rows)
         return np.concatenate(parts, axis=1), None
-
-    def _has_surplus(self, theta: np.ndarray, training: Training) -> bool:
-        return surplus.applies(self.size, self.n_slices, len(theta), training)
 
     def automatic_penalty(self, n_rows: float) -> float:
         """Shared couplings each get a penalty of their own instead. One for all would loosen the

@@ -16,20 +16,24 @@ from skhsn.layers.base import Training
 _ROWS_PER_STATE = 4  # with fewer, the surplus is nearly as large as the data
 # Of machines * states^2 on five slices, which is about a millisecond. A classical table is shorter,
 # and one in continuous time is like this many slices.
-_TABLE_BUDGET, _CLASSICAL_COST, _CONTINUOUS_SLICES = 2**20, 64, 40
+_TABLE_BUDGET, _CLASSICAL_COST, _CONTINUOUS_SLICES = 2**20, 256, 40
+_HOLE_COST = 4  # for each state, of a row that lacks some qubits
 _DRAWS = 1024  # with fewer, noise still starves some states of a latent layer
 _TINY = 1e-100
 
 
-def applies(n_qubits: int, n_slices: int | None, n_machines: int, training: Training) -> bool:
+def applies(values: np.ndarray, n_slices: int | None, n_machines: int, training: Training) -> bool:
     """An annealer is never spared the free phase, which is what it is used for."""
     context = training.context
     if context.exact or not context.is_local or training.bound:
         return False
-    n_states = 2.0 ** min(n_qubits, 64)
-    cost = _CLASSICAL_COST if n_slices == 1 else n_states * (n_slices or _CONTINUOUS_SLICES) / 5
-    is_long = training.n_rows >= _ROWS_PER_STATE * n_states
-    return is_long and n_machines * n_states * cost <= _TABLE_BUDGET
+    n_states = 2.0 ** min(values.shape[2], 64)
+    if training.n_rows < _ROWS_PER_STATE * n_states:
+        return False
+    cost = n_states * (n_slices or _CONTINUOUS_SLICES) / 5
+    cost = n_machines * (min(cost, _CLASSICAL_COST) if n_slices == 1 else cost)
+    cost += 0 if values.all() else _HOLE_COST * values[..., 0].size
+    return n_states * cost <= _TABLE_BUDGET
 
 
 def contrast(

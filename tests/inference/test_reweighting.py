@@ -18,6 +18,18 @@ def test_a_small_cluster_keeps_its_share_and_the_gap_is_empty(cls):
     assert (distance.min(axis=1) >= 0.2).mean() < 0.01
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"objective": "qelbo"}, {"latent_qubits": (2, 3)}, {"n_components": 1, "sampler": "exact"}],
+    ids=str,
+)
+def test_any_hierarchy_gives_up_the_states_that_no_row_uses(settings):
+    rng = np.random.default_rng(0)
+    X = (rng.random((400, 1)) < 0.1) ^ (rng.random((400, 6)) < 0.02)
+    rows = QBMh(random_state=0, **settings).fit(X).sample(5000)
+    assert (rows.sum(axis=1) > 3).mean() == pytest.approx((X.sum(axis=1) > 3).mean(), abs=0.03)
+
+
 def test_a_short_table_with_a_skewed_factor_keeps_its_means():
     rng = np.random.default_rng(0)
     factors = np.c_[rng.exponential(size=250), rng.normal(size=250)]

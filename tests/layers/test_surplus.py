@@ -55,9 +55,11 @@ def test_its_noise_vanishes_with_the_misfit():
 
 def test_it_is_for_local_samplers_on_long_tables_of_few_qubits():
     local = training_with(TrotterSampler(), n_rows=4096)
-    assert surplus.applies(10, 5, 1, local)
-    assert not surplus.applies(10, 5, 2, local)
-    assert not surplus.applies(10, 5, 1, local._replace(n_rows=4095))
-    assert not surplus.applies(11, 5, 1, local._replace(n_rows=1e9))
-    assert not surplus.applies(4, 5, 1, local._replace(context=Context()))
-    assert not surplus.applies(4, 5, 1, training_with(ExactSampler()))
+    assert surplus.applies(np.ones((1, 512, 10)), 5, 1, local)
+    assert not surplus.applies(np.ones((1, 512, 10)), 5, 2, local)
+    assert not surplus.applies(np.ones((1, 512, 10)), 5, 1, local._replace(n_rows=4095))
+    assert not surplus.applies(np.ones((1, 512, 11)), 5, 1, local._replace(n_rows=1e9))
+    assert not surplus.applies(np.ones((1, 512, 4)), 5, 1, local._replace(context=Context()))
+    assert not surplus.applies(np.ones((1, 512, 4)), 5, 1, training_with(ExactSampler()))
+    assert surplus.applies(np.zeros((1, 512, 8)), 5, 1, local)
+    assert not surplus.applies(np.zeros((1, 512, 10)), 5, 1, local)
