@@ -172,15 +172,19 @@ class TrainingLoop:
             self._reweigh(validation)
 
     def _reweigh(self, validation: WeightedRows) -> None:
-        if validation.weight.sum() >= tuning.LEAST_REWEIGHTING_VALIDATION:
-            stack, count = self.stack, tuning.REWEIGHTING_ROWS
-            stack.all_weights.vector[:] = self.best
-            train, held_out = (rows.typical(count, self.rng) for rows in (self.data, validation))
-            training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS, bound=False)
-            if len(stack.layers) > 2 and (training.context.is_local or training.context.exact):
-                match_states(stack, train, training)
+        stack, count = self.stack, tuning.REWEIGHTING_ROWS
+        stack.all_weights.vector[:] = self.best
+        train, held_out = (rows.typical(count, self.rng) for rows in (self.data, validation))
+        can_confirm = len(held_out.values) >= tuning.LEAST_REWEIGHTING_VALIDATION
+        training = self.bound.training._replace(n_draws=tuning.FINISHING_ROWS, bound=False)
+        has_states = len(stack.layers) > 2
+        if has_states and (training.context.is_local or training.context.exact):
+            match_states(stack, train, training, 1 if can_confirm else tuning.VALIDATION_EFFORT)
+        if can_confirm:
             stack.weights["cells"][:] = cell_log_weights(stack, train, held_out, self.rng)
-            self.best = stack.all_weights.vector.copy()
+        elif not has_states:
+            stack.weights["cells"][:] = cell_log_weights(stack, train, None, self.rng)
+        self.best = stack.all_weights.vector.copy()
 
     def _finish(self, monitored: dict[str, WeightedRows]) -> None:
         """On few rows these steps can carve wells that new rows miss, and are then undone."""

@@ -27,7 +27,7 @@ def stiff_directions(graph: Graph, kept: np.ndarray, spins: np.ndarray) -> np.nd
     """Directions in (fields, couplings of the edges `kept`), one per row. The energies that they
     give to the centred `spins` are uncorrelated, with unit variance."""
     _, spread, axes = np.linalg.svd(spins / np.sqrt(len(spins)), full_matrices=False)
-    noise = (1 + np.sqrt(spins.shape[1] / len(spins))) ** 2
+    noise = (1 + np.sqrt(spins.shape[1] / len(spins))) ** 2 * (spins**2).mean(axis=0).max()
     axes = axes[spread**2 > _STIFFNESS * noise][:_MAX_COMPONENTS]
     if not (len(axes) and len(kept)):
         return np.empty((0, graph.n_qubits + len(kept)))

@@ -31,7 +31,6 @@ _COUPLING_PRIOR = (50.0, 60.0)
 _CONDITIONAL_PENALTY = 0.4  # in standard errors, on a crowded graph; more shrinks real couplings
 _CHEAP_EDGES = 400  # with more of its own, a machine's couplings take most of a step's time
 _LEAST_LONE_PACE = 0.2  # less is steadier, and needs more steps
-_STEADY_QUBITS = 16  # so few have wells too shallow to swing, and need no finishing steps
 _LEAST_SPREAD = 0.15  # less lets the couplings of the rarest qubits jump about
 # Initial field per unit of loading.
 _OUTPUT_GAIN = 0.55
@@ -251,7 +250,8 @@ class BoltzmannMachine(Distribution):
         n_steps: int,
         training: Training,
     ) -> np.ndarray:
-        if self.size <= _STEADY_QUBITS or training.bound or not training.context.is_local:
+        is_steady = surplus.applies(values[None], self.n_slices, 1, training)
+        if is_steady or training.bound or not training.context.is_local:
             return theta
         n, couplings = self.size, self.weights["couplings"][0]
         kept, unpenalised = np.flatnonzero(couplings), training._replace(chooses_penalty=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skhsn import BMp, QBMh, QBMp
+from skhsn import QBM, BMp, QBMh, QBMp
 from skhsn.estimators.base import Inside
 from skhsn.inference.reweighting import _cell_posteriors
 
@@ -28,6 +28,15 @@ def test_any_hierarchy_gives_up_the_states_that_no_row_uses(settings):
     X = (rng.random((400, 1)) < 0.1) ^ (rng.random((400, 6)) < 0.02)
     rows = QBMh(random_state=0, **settings).fit(X).sample(5000)
     assert (rows.sum(axis=1) > 3).mean() == pytest.approx((X.sum(axis=1) > 3).mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("cls", [QBMp, QBMh, QBM])
+@pytest.mark.parametrize("shape", [(100, 8), (100, 16)])
+def test_a_few_rows_of_a_tight_cluster_keep_their_share(cls, shape):
+    rng = np.random.default_rng(0)
+    X = (np.arange(shape[0]) < 10)[:, None] ^ (rng.random(shape) < 0.02)
+    rows = cls(random_state=0).fit(X).sample(5000)
+    assert (rows.mean(axis=1) > 0.5).mean() == pytest.approx(0.1, abs=0.04)
 
 
 def test_a_short_table_with_a_skewed_factor_keeps_its_means():
